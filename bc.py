@@ -1,0 +1,1625 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["torch>=2.11,<3", "numpy>=2,<3", "gymnasium>=1.4,<2", "tyro>=1,<2"]
+# ///
+"""Behavioural cloning (Pomerleau, 1991, https://doi.org/10.1162/neco.1991.3.1.88).
+
+Fit a policy to logged observations and actions by maximising
+
+    mean(log pi(a|s))
+
+and keep the epoch that does best on held-out episodes. The encoders for images are the Nature CNN,
+the IMPALA ResNet (https://arxiv.org/abs/1802.01561) and Fixup (https://arxiv.org/abs/1901.09321).
+
+    python bc.py --demos demos.npz --env-id CartPole-v1
+    python bc.py --resume runs/NAME --epochs 200
+    python bc.py --evaluate runs/NAME/policy.pt --render
+
+Shapes: B rows of a batch, A actions (or dimensions of a Box action), C x H x W images.
+"""
+
+from __future__ import annotations
+
+import argparse
+import copy
+import importlib.util
+import json
+import math
+import os
+import re
+import shlex
+import signal
+import sys
+import threading
+import time
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
+from functools import partial, reduce
+from itertools import pairwise
+from operator import getitem
+from pathlib import Path
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    NoReturn,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
+
+import gymnasium as gym
+import numpy as np
+import torch
+import tyro
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+ALGORITHM = "bc"
+NETWORK = ("hidden_sizes", "normalize_obs", "cnn")  # the flags that saved weights depend on
+ILLEGAL = -1e30  # the logit of a masked action: finite, because 0 * -inf is NaN
+
+
+@dataclass
+class Args:
+    """Train a policy to imitate demonstrations."""
+
+    demos: str | None = None  # an .npz file, or the id or folder of a Minari dataset
+    epochs: Count | None = None  # passes over the data; by default 10 to 300, for 4,000 updates
+    batch_size: Count = 64  # rows per update
+    validation_fraction: float = 0.1  # share held out to choose the best epoch; 0: keep the last
+    flip_actions: tuple[int, ...] = ()  # mirror half of the images; what each action then becomes
+    learning_rate: float = 1e-3  # Adam's step size
+    weight_decay: float = 0.01  # each step shrinks the weights by this times the learning rate
+    max_grad_norm: float = 1.0  # clip the gradient to this norm; 0: never
+    hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the actor
+    cnn: Literal["nature", "impala", "fixup", "fixup-wide"] = "nature"  # the encoder for images
+    normalize_obs: bool = True  # standardise vector observations by the data's statistics
+
+    env_id: str = ""  # an env to take the spaces from and to evaluate in; by default, none
+    num_envs: int = 10  # envs stepped side by side in an evaluation
+    env_kwargs: Json = field(default_factory=dict)  # arguments for the env
+    max_episode_steps: Count | None = None  # a time limit in place of the env's own
+    vector_mode: Literal["auto", "sync", "async"] = "auto"  # auto: the env's native form, or sync
+    seed: int = 1  # seeds the weights, the exploration and the envs
+    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: a GPU for frames, else the CPU
+    threads: int = 0  # torch threads; 0: every core for frames, else one
+    eval_episodes: Count = 20  # episodes per evaluation; 0: none
+    sample: bool = False  # evaluate with drawn actions, not the most likely ones
+    run_dir: str | None = None  # the run's folder, by default a new one under runs/
+    checkpoint_seconds: float = 120.0  # time between checkpoints
+    tensorboard: bool = False  # also log to TensorBoard, in the run's folder
+    resume: str | None = None  # a run folder to go on with; typed flags override its own
+    init_from: str | None = None  # a policy.pt to start from, with its env and network
+    evaluate: str | None = None  # a policy.pt to evaluate, with no training
+    render: bool = False  # show the episodes of --evaluate
+
+    def __post_init__(self) -> None:
+        check_run_flags(self)
+        check_range(self, 0, 0.9, "validation_fraction")
+        check_range(self, 0, math.inf, "weight_decay")
+        check_range(self, 1, math.inf, "epochs", "batch_size")
+        mirror = self.flip_actions = tuple(self.flip_actions)
+        undone = all(0 <= j < len(mirror) and mirror[j] == i for i, j in enumerate(mirror))
+        require(undone, "--flip-actions must be a permutation that undoes itself, such as 0 2 1")
+
+
+def flip(batch: Batch, mirror: Tensor, chosen: Tensor) -> Batch:
+    """Mirror the chosen rows [B] left to right, where action i becomes action mirror[i]."""
+    vector, image, legal = batch.obs
+    image = image.flip(-1).where(chosen[:, None, None, None], image)
+    legal = legal[:, mirror].where(chosen[:, None], legal)
+    return Batch(Obs(vector, image, legal), mirror[batch.action].where(chosen, batch.action))
+
+
+class Categorical(nn.Module):
+    """The policy for discrete actions: a softmax over the legal ones."""
+
+    def forward(self, logits: Tensor, legal: Tensor, explore: bool) -> Tensor:
+        if explore:  # the best logit after Gumbel noise is a draw from the softmax
+            logits = logits - torch.rand_like(logits).clamp_(min=1e-20).log_().neg_().log_()
+        return logits.where(legal, ILLEGAL).argmax(dim=1)
+
+    def score(self, logits: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probability [B] of each action, and the entropy [B]."""
+        log_probs = logits.where(legal, ILLEGAL).log_softmax(dim=1)
+        entropy = -(log_probs.exp() * log_probs).sum(dim=1)
+        return log_probs.gather(1, action[:, None]).squeeze(1), entropy
+
+
+class Gaussian(nn.Module):
+    """The policy for Box actions: a diagonal Gaussian, in units where the bounds are -1 and 1."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__()
+        bounded = (spaces.low < spaces.high) & (spaces.high - spaces.low < 1e6)
+        low, high = np.where(bounded, spaces.low, -1), np.where(bounded, spaces.high, 1)
+        self.centre = nn.Buffer(torch.tensor((high + low) / 2, dtype=torch.float32))
+        self.radius = nn.Buffer(torch.tensor((high - low) / 2, dtype=torch.float32))
+        self.log_std = nn.Parameter(torch.full((spaces.action_size,), -0.5))
+
+    def forward(self, mean: Tensor, legal: Tensor, explore: bool) -> Tensor:
+        sample = mean + self.log_std.exp() * torch.randn_like(mean) if explore else mean
+        return self.centre + self.radius * sample
+
+    def score(self, mean: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-density [B] of each action, and the entropy [B]."""
+        z = ((action - self.centre) / self.radius - mean) / self.log_std.exp()
+        log_norm = (self.log_std + self.radius.log() + math.log(2 * math.pi) / 2).sum()
+        return -z.square().sum(dim=1) / 2 - log_norm, (log_norm + z.shape[1] / 2).expand(len(z))
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(channels, channels, 3, padding=1)
+        self.second = nn.Conv2d(channels, channels, 3, padding=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(self.first(x.relu()).relu())
+
+
+class FixupBlock(nn.Module):
+    """A residual block that starts as the identity, so a deep stack trains with no batch norm."""
+
+    def __init__(self, channels: int, blocks: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
+        self.second = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
+        nn.init.normal_(self.first.weight, std=math.sqrt(2 / (9 * channels * blocks)))
+        nn.init.zeros_(self.second.weight)
+        self.bias, self.scale = nn.Parameter(torch.zeros(4)), nn.Parameter(torch.ones(()))
+
+    def forward(self, x: Tensor) -> Tensor:
+        branch = self.first(x.relu() + self.bias[0]) + self.bias[1]
+        return x + self.scale * self.second(branch.relu() + self.bias[2]) + self.bias[3]
+
+
+def res_net(shape: Sequence[int], kind: str) -> tuple[nn.Module, int]:
+    """Three stages that each halve the image and add two blocks, and the output's width."""
+    widths = (32, 64, 64) if kind == "fixup-wide" else (16, 32, 32)
+    block = ResidualBlock if kind == "impala" else partial(FixupBlock, blocks=2 * len(widths))
+    net = nn.Sequential()
+    for inputs, outputs in pairwise((shape[0], *widths)):
+        net.append(nn.Conv2d(inputs, outputs, 3, padding=1)).append(nn.MaxPool2d(3, 2, 1))
+        net.append(block(outputs)).append(block(outputs))
+    flat = net(torch.zeros(1, *shape)).numel()
+    return net.extend(nn.Sequential(nn.ReLU(), nn.Flatten(), linear(flat, 256), nn.ReLU())), 256
+
+
+class Agent(nn.Module):
+    def __init__(self, args: Args, spaces: Spaces) -> None:
+        super().__init__()
+        make_cnn = conv_net if args.cnn == "nature" else partial(res_net, kind=args.cnn)
+        self.encoder = Encoder(spaces, args.normalize_obs, make_cnn)
+        self.actor = mlp(self.encoder.size, args.hidden_sizes, spaces.action_size, gain=0.01)
+        self.head = Gaussian(spaces) if spaces.continuous else Categorical()
+
+    def forward(self, obs: Obs, explore: bool = False) -> Tensor:
+        """Actions, [B] or [B, A]: drawn from the policy, or its most likely ones."""
+        return self.head(self.actor(self.encoder(obs)), obs.mask, explore)
+
+    @torch.no_grad()
+    def act(self, obs: Obs, explore: bool = False) -> Tensor:
+        return self(obs, explore)
+
+
+class Batch(NamedTuple):
+    obs: Obs
+    action: Tensor  # [B] indices, or [B, A] for a Box
+
+
+@dataclass
+class Demos:
+    """The demonstrations as they were logged. Rows become tensors only when a batch is drawn."""
+
+    spaces: Spaces
+    observations: dict[tuple[str | int, ...], np.ndarray]  # by each leaf's path
+    obs_row: np.ndarray  # for each action, the row of its observation
+    actions: np.ndarray
+    masks: np.ndarray | None
+    episode: np.ndarray | None  # each action's episode number, if known
+
+    def split(self, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """Training and validation rows. Whole episodes are held out, as near frames look alike."""
+        rows = np.arange(len(self.actions))
+        groups = rows if self.episode is None or not self.episode.any() else self.episode
+        order = np.random.default_rng(seed).permutation(groups[-1] + 1)
+        if self.episode is not None and not self.episode.any():
+            order = rows[::-1]  # of a single episode, its end
+        count = min(math.ceil(fraction * len(order) - 1e-9), len(order) - 1)
+        held_out = np.isin(groups, order[:count])
+        return rows[~held_out], rows[held_out]
+
+    def batches(self, rows: np.ndarray, size: int, device: torch.device) -> Iterator[Batch]:
+        for start in range(0, len(rows), size):
+            chosen = rows[start : start + size]
+            raw = nest({path: x[self.obs_row[chosen]] for path, x in self.observations.items()})
+            mask = None if self.masks is None else self.masks[chosen]
+            obs = self.spaces.encode(raw, mask, (len(chosen),))
+            yield Batch(obs.to(device), torch.from_numpy(self.actions[chosen]).to(device))
+
+
+def update(agent: Agent, optimizer: Adam, batch: Batch, args: Args) -> Tensor:
+    """One step down the negative log-likelihood, with decoupled weight decay. Gives the loss."""
+    outputs = agent.actor(agent.encoder(batch.obs))
+    log_prob, _ = agent.head.score(outputs, batch.obs.mask, batch.action)
+    loss = -log_prob.mean()
+    optimizer.minimize(loss)
+    optimizer.weights.mul_(1 - optimizer.rate * args.weight_decay)
+    return loss.detach()
+
+
+@torch.no_grad()
+def validate(agent: Agent, batches: Iterable[Batch]) -> dict[str, float]:
+    """The loss on held-out rows, and the greedy action's accuracy or mean squared error."""
+    losses, scores = [], []
+    discrete = isinstance(agent.head, Categorical)
+    for obs, action in batches:
+        outputs = agent.actor(agent.encoder(obs))
+        losses.append(-agent.head.score(outputs, obs.mask, action)[0])
+        greedy = agent.head(outputs, obs.mask, explore=False)
+        scores.append((greedy == action).float() if discrete else (greedy - action).square())
+    if not losses:
+        return {}
+    score_name = "validation_accuracy" if discrete else "validation_error"
+    loss, score = torch.cat(losses).mean().item(), torch.cat(scores).mean().item()
+    return {"validation_loss": loss, score_name: score}
+
+
+def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) -> Result:
+    """Clone args.demos. env_fn stands in for args.env_id, and on_log gets each row of the log."""
+    with open_run(args, env_fn, on_log) as run:
+        args, training, validation = run.args, run.training, run.validation
+        batches = partial(run.demos.batches, size=args.batch_size, device=run.device)
+        agent = run.prepare(Agent(args, run.demos.spaces))
+        optimizer = Adam(agent.parameters(), args.learning_rate, args.max_grad_norm)
+        mirror = torch.tensor(args.flip_actions, device=run.device)
+        if not (args.resume or args.init_from):
+            for batch in batches(training):
+                agent.encoder.observe(batch.obs)
+        run.begin(agent=agent, optimizer=optimizer)
+
+        while run.going():
+            epoch, done = divmod(run.steps, len(training))  # a resumed run may be within an epoch
+            order = np.random.default_rng([args.seed, epoch]).permutation(training)
+            for batch in batches(order[done:]):
+                if args.flip_actions:
+                    chosen = torch.rand(len(batch.action), device=run.device) < 0.5
+                    batch = flip(batch, mirror, chosen)
+                run.count(len(batch.action), update(agent, optimizer, batch, args))
+            run.end_epoch(validate(agent, batches(validation)))
+        return run.finish()
+
+
+# ==================================================================================================
+# The algorithm ends here. The rest is plumbing: flags, networks, spaces, envs, files and the run.
+# ==================================================================================================
+
+FORMAT_VERSION = 1
+STEP_CAP = 10_000  # the time limit for an env that declares none
+MAX_CHOICES = 65_536  # the most joint actions, and the widest one-hot input
+MIN_FRAME_SIDE = 36  # the smallest image that the Nature CNN takes
+ENV_FLAGS = ("env_id", "env_kwargs", "max_episode_steps", "vector_mode")
+RUN_FILES = ("args.json", "metrics.jsonl", "policy.pt", "checkpoint.pt", "result.json")
+
+EnvFn = Callable[[], gym.Env]
+OnLog = Callable[[dict[str, Any]], object]
+
+
+class InputError(ValueError):
+    """A flag, file or env that cannot be used. The exit status is 2."""
+
+
+class RunError(RuntimeError):
+    """A fault that ends a run and needs no traceback. The exit status is 1."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+# --- Flags ----------------------------------------------------------------------------------------
+
+
+def flag_type(metavar: str, parse: Callable[[str], Any]) -> Any:
+    """Tell tyro to read a flag's one word with parse."""
+    return tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1,
+        metavar=metavar,
+        instance_from_str=lambda words: parse(words[0]),
+        is_instance=lambda value: True,
+        str_from_instance=lambda value: [json.dumps(value)],
+    )
+
+
+def parse_count(word: str) -> int:
+    require(float(word).is_integer(), f"{word} is not a whole number")
+    return int(float(word))
+
+
+Count = Annotated[int, flag_type("INT", parse_count)]  # takes 1e6
+Json = Annotated[dict[str, Any], flag_type("JSON", json.loads)]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def check_range(args: Args, low: float, high: float, *names: str) -> None:
+    """Refuse a field outside [low, high], unless it is None."""
+    allowed = f"at least {low}" if high == math.inf else f"between {low} and {high}"
+    for name in names:
+        value = getattr(args, name)
+        require(value is None or low <= value <= high, f"{flag(name)} must be {allowed}: {value}")
+
+
+def check_run_flags(args: Args) -> None:
+    """Check the flags that mean the same whatever the algorithm."""
+    for name, hint in get_type_hints(Args).items():
+        value = getattr(args, name)
+        if hint is int:  # Python callers write 1e6 too
+            require(float(value).is_integer(), f"{flag(name)} must be a whole number: {value}")
+            setattr(args, name, int(value))
+        elif get_origin(hint) is Literal:
+            require(value in get_args(hint), f"{flag(name)} must be one of {get_args(hint)}")
+    args.hidden_sizes, args.env_id = tuple(args.hidden_sizes), args.env_id or ""
+    check_range(args, 0, 2**63 - 1, "seed")
+    check_range(args, 0, math.inf, "threads", "eval_episodes", "checkpoint_seconds")
+    check_range(args, 0, math.inf, "max_grad_norm")
+    check_range(args, 1, math.inf, "num_envs", "max_episode_steps")
+    require(0 < args.learning_rate < math.inf, "--learning-rate must be above 0 and finite")
+    require(all(size > 0 for size in args.hidden_sizes), "--hidden-sizes must all be above 0")
+    require(isinstance(args.env_kwargs, dict), '--env-kwargs takes a JSON object: {"name": 1}')
+    sources = [args.resume, args.init_from, args.evaluate]
+    require(sum(map(bool, sources)) <= 1, "give only one of --resume, --init-from and --evaluate")
+    require(args.evaluate or not args.render, "--render needs --evaluate POLICY")
+
+
+def plain_flags(args: Args) -> dict[str, Any]:
+    """The flags in JSON's types, which are also safe for torch.load."""
+
+    def plain(value: Any) -> Any:
+        require(isinstance(value, Path | np.generic | np.ndarray), f"use env_fn to pass {value!r}")
+        return str(value) if isinstance(value, Path) else value.tolist()
+
+    return json.loads(json.dumps(asdict(args), default=plain))
+
+
+def saved_flags(args: Args) -> dict[str, Any]:
+    """The flags that --resume, --evaluate or --init-from take from their file."""
+    saved = load_source(args)
+    if not saved:
+        return {}
+    if args.init_from:
+        return {name: saved["args"][name] for name in ENV_FLAGS + NETWORK if name in saved["args"]}
+    left_out = {"run_dir", "resume", "init_from", "evaluate", "render"}
+    if args.evaluate:
+        left_out |= {"device", "threads"}  # the policy may have moved to another machine
+    known = vars(args).keys() - left_out
+    return {name: value for name, value in saved["args"].items() if name in known}
+
+
+class TypedArgs(Args):
+    """Args from the command line, where the typed flags already lie over the saved ones."""
+
+    def __post_init__(self) -> None:
+        """Left to parse_args, because tyro would spread the message over five lines."""
+
+
+def with_saved_flags(args: Args) -> Args:
+    """Fill from the saved run each field that a Python caller left at its default."""
+    if isinstance(args, TypedArgs):
+        return args
+    defaults = vars(Args())
+    changed = {name: value for name, value in vars(args).items() if value != defaults[name]}
+    return Args(**saved_flags(args) | changed)
+
+
+def parse_args(argv: Sequence[str] | None = None) -> Args:
+    """Read the command line twice: to find the saved run, then with its flags as defaults."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in ("resume", "init_from", "evaluate"):
+        finder.add_argument(flag(name), f"--{name}", nargs="?")
+    source = Args(**vars(finder.parse_known_args(words)[0]))
+    defaults = TypedArgs(**saved_flags(source))
+    args = tyro.cli(TypedArgs, args=words, default=defaults, description=Args.__doc__)
+    Args.__post_init__(args)
+    return args
+
+
+# --- Network parts --------------------------------------------------------------------------------
+
+
+def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(layer.weight, gain)
+    nn.init.constant_(layer.bias, 0.01 * gain)  # at 0, an all-zero input would pass no gradient
+    return layer
+
+
+def mlp(inputs: int, hidden: Sequence[int], outputs: int, gain: float) -> nn.Sequential:
+    """ReLU layers, then a linear one whose first outputs scale with gain."""
+    layers: list[nn.Module] = []
+    for size in hidden:
+        layers += [linear(inputs, size), nn.ReLU()]
+        inputs = size
+    return nn.Sequential(*layers, linear(inputs, outputs, gain))
+
+
+def conv_net(shape: Sequence[int]) -> tuple[nn.Module, int]:
+    """The Nature CNN for frames or 3x3 convolutions for small boards, and its output's width."""
+    if min(shape[1:]) >= MIN_FRAME_SIDE:
+        channels, width = [shape[0], 32, 64, 64], 512
+        windows = [(8, 4, 0), (4, 2, 0), (3, 1, 0)]  # kernel, stride, padding
+    else:
+        channels, width = [shape[0], 16, 16], 64
+        windows = [(3, 1, 1), (3, 1, 1)]
+    net = nn.Sequential()
+    for (inputs, outputs), window in zip(pairwise(channels), windows, strict=True):
+        conv = nn.Conv2d(inputs, outputs, *window)
+        nn.init.orthogonal_(conv.weight, math.sqrt(2))
+        net.append(conv).append(nn.ReLU(inplace=True))
+    flat = net(torch.zeros(1, *shape)).numel()
+    return net.append(nn.Flatten()).append(linear(flat, width)).append(nn.ReLU()), width
+
+
+class Moments(nn.Module):
+    """The running mean and standard deviation of all rows seen so far."""
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.count = nn.Buffer(torch.zeros((), dtype=torch.float64))
+        self.mean = nn.Buffer(torch.zeros(shape))
+        self.std = nn.Buffer(torch.ones(shape))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return (rows - self.mean) / self.std
+
+    def observe(self, rows: Tensor) -> None:
+        share = (len(rows) / self.count.add_(len(rows))).float()
+        mean = rows.mean(dim=0)
+        within = torch.lerp(self.std.square(), (rows - mean).square().mean(dim=0), share)
+        between = share * (1 - share) * (mean - self.mean).square()
+        self.mean.lerp_(mean, share)
+        self.std.copy_((within + between).sqrt().clamp(min=1e-4))
+
+
+class Encoder(nn.Module):
+    """Turns an observation into features [B, size]: the scaled vector beside the image's code."""
+
+    def __init__(self, spaces: Spaces, normalize: bool, make_cnn: Callable = conv_net) -> None:
+        super().__init__()
+        self.size = spaces.vector_size
+        self.moments = Moments(self.size) if normalize and self.size else None
+        self.cnn = None
+        if spaces.image_shape[0]:
+            self.cnn, width = make_cnn(spaces.image_shape)
+            self.size += width
+            # Boards hold small codes, which a division by 255 would all but erase.
+            self.brightest = nn.Buffer(torch.tensor(255.0 if spaces.has_frames else 1.0))
+
+    def forward(self, obs: Obs) -> Tensor:
+        vector = obs.vector if self.moments is None else self.moments(obs.vector).clamp(-10, 10)
+        if self.cnn is None:
+            return vector
+        image = obs.image.contiguous(memory_format=torch.channels_last)  # faster convolutions
+        return torch.cat([vector, self.cnn(image / self.brightest)], dim=1)
+
+    def observe(self, obs: Obs) -> None:
+        """Adapt the scaling to these observations. Nothing else changes it."""
+        if self.moments is not None:
+            self.moments.observe(obs.vector)
+        if self.cnn is not None:
+            self.brightest.clamp_(min=obs.image.amax().float())
+
+
+class Adam(nn.Module):
+    """Adam with gradient clipping, on one flat vector that the parameters become views of.
+
+    On small networks torch.optim.Adam spends more time on bookkeeping than on arithmetic.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor], rate: float, max_grad_norm: float) -> None:
+        super().__init__()
+        self.params, self.rate, self.max_grad_norm = list(parameters), rate, max_grad_norm
+        self.weights = nn.utils.parameters_to_vector(self.params).detach()
+        nn.utils.vector_to_parameters(self.weights, self.params)
+        self.mean = nn.Buffer(torch.zeros_like(self.weights))
+        self.square = nn.Buffer(torch.zeros_like(self.weights))
+        self.steps = nn.Buffer(self.weights.new_zeros(()))
+
+    def minimize(self, loss: Tensor, rate_factor: float = 1.0) -> None:
+        """Take one step down the loss, at rate_factor times the learning rate."""
+        grad = torch.cat([part.reshape(-1) for part in torch.autograd.grad(loss, self.params)])
+        if self.max_grad_norm:
+            grad /= (torch.linalg.vector_norm(grad) / self.max_grad_norm).clamp_(min=1)
+        self.descend(grad, self.rate * rate_factor)
+
+    def descend(self, grad: Tensor, rate: float) -> None:
+        adam(
+            params=[self.weights],
+            grads=[grad],
+            exp_avgs=[self.mean],
+            exp_avg_sqs=[self.square],
+            max_exp_avg_sqs=[],
+            state_steps=[self.steps],
+            lr=rate,
+            beta1=0.9,
+            beta2=0.999,
+            eps=1e-8,
+            weight_decay=0.0,
+            amsgrad=False,
+            maximize=False,
+            fused=True,
+        )
+
+
+# --- Spaces ---------------------------------------------------------------------------------------
+
+
+class Obs(NamedTuple):
+    """A batch of observations. A part that the env lacks has width 0."""
+
+    vector: Tensor  # [B, V] float32
+    image: Tensor  # [B, C, H, W] uint8
+    mask: Tensor  # [B, A] bool, true for a legal action
+
+    def to(self, device: torch.device) -> Obs:
+        return Obs(self.vector.to(device), self.image.to(device), self.mask.to(device))
+
+    def rows(self, index: Tensor) -> Obs:
+        return Obs(*(part.index_select(0, index) for part in self))
+
+
+@dataclass
+class Leaf:
+    """One array of a space, as plain data. Equal leaves fit the same network."""
+
+    path: tuple[str | int, ...]  # the keys that lead to it through Dict and Tuple spaces
+    kind: Literal["real", "choice", "image", "mask"]
+    shape: tuple[int, ...]
+    sizes: tuple[int, ...] = ()  # of a choice: how many values each entry has
+    starts: tuple[int, ...] = ()  # and the first of them
+
+    def __str__(self) -> str:
+        name = "".join(f"{key}/" for key in self.path)
+        values = f" of {list(self.sizes)} from {list(self.starts)}" if self.sizes else ""
+        return f"{name}{self.kind}{list(self.shape)}{values}"
+
+
+def flat(values: Any) -> tuple[Any, ...]:
+    return tuple(np.ravel(values).tolist())
+
+
+def leaves(space: gym.Space, path: tuple[str | int, ...] = ()) -> list[Leaf]:
+    """The arrays of a space, with Dict keys in sorted order."""
+    if isinstance(space, gym.spaces.Dict):
+        return [leaf for key in sorted(space) for leaf in leaves(space[key], (*path, key))]
+    if isinstance(space, gym.spaces.Tuple):
+        return [leaf for i, part in enumerate(space) for leaf in leaves(part, (*path, i))]
+    if np.dtype(space.dtype).kind == "U":
+        warnings.warn(f"the text field {list(path)} is left out of the observation", stacklevel=1)
+        return []
+    shape = flat(space.shape or ())
+    if path[-1:] == ("action_mask",):
+        return [Leaf(path, "mask", shape)]
+    if isinstance(space, gym.spaces.Discrete):
+        return [Leaf(path, "choice", shape, flat(space.n), flat(space.start))]
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return [Leaf(path, "choice", shape, flat(space.nvec), flat(space.start))]
+    known = isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary)
+    require(known, f"{type(space).__name__} spaces are not supported: wrap the env to give a Box")
+    picture = len(shape) > 2 or (len(shape) == 2 and min(shape) >= MIN_FRAME_SIDE)
+    return [Leaf(path, "image" if picture and space.dtype == np.uint8 else "real", shape)]
+
+
+def channels_first(images: np.ndarray) -> np.ndarray:
+    """Images [B, H, W], [B, ..., C, H, W] or [B, ..., H, W, C] as [B, C, H, W]."""
+    first, middle, last = images.shape[-3:]
+    if images.ndim > 3 and middle != last and (first == middle or last < first):
+        images = np.moveaxis(images, -1, -3)
+    return images.reshape(len(images), -1, *images.shape[-2:])
+
+
+def one_hot(values: np.ndarray, leaf: Leaf) -> np.ndarray:
+    index = values.reshape(len(values), -1) - leaf.starts
+    if not ((index >= 0) & (index < leaf.sizes) & (index % 1 == 0)).all():
+        raise InputError(f"an observation is outside its space, {leaf}: {flat(values)[:8]}")
+    codes = np.zeros((len(values), sum(leaf.sizes)), np.float32)
+    offsets = np.cumsum(leaf.sizes) - leaf.sizes
+    codes[np.arange(len(values))[:, None], index.astype(np.int64) + offsets] = 1
+    return codes
+
+
+class Spaces:
+    """Translates between an env's observations and actions and the agent's tensors."""
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        self.description = description
+        self.leaves = [Leaf(**leaf) for leaf in description["observation"]]
+        self.action = Leaf(**description["action"])
+        self.dtype = np.dtype(description["action_dtype"])
+        self.low, self.high = np.array(description["action_bounds"], np.float64)
+
+        hot = sum(sum(leaf.sizes) for leaf in self.leaves)
+        require(hot <= MAX_CHOICES, f"{hot:,} one-hot inputs exceed {MAX_CHOICES:,}: use a Box")
+        reals = sum(math.prod(leaf.shape) for leaf in self.leaves if leaf.kind == "real")
+        self.vector_size = hot + reals
+        images = [np.empty((1, *leaf.shape)) for leaf in self.leaves if leaf.kind == "image"]
+        shapes = [channels_first(image).shape[1:] for image in images] or [(0, 0, 0)]
+        require(len({shape[1:] for shape in shapes}) == 1, f"images differ in size: {shapes}")
+        self.image_shape = (sum(shape[0] for shape in shapes), *shapes[0][1:])
+        self.has_frames = min(self.image_shape[1:]) >= MIN_FRAME_SIDE
+        require(self.vector_size or images, "the observation holds no numbers to learn from")
+
+        self.continuous = self.action.kind == "real"
+        size = self.action_size = math.prod(self.action.sizes or self.action.shape)
+        require(size <= MAX_CHOICES, f"{size:,} joint actions exceed {MAX_CHOICES:,}: offer fewer")
+        if not self.continuous:  # row i holds the env's form of joint action i
+            table = np.indices(self.action.sizes).reshape(-1, size).T + self.action.starts
+            self.choices = table.reshape(size, *self.action.shape).astype(self.dtype)
+
+    @classmethod
+    def of(cls, observation: gym.Space, action: gym.Space) -> Spaces:
+        shape, bounds = flat(action.shape or ()), ((), ())
+        if isinstance(action, gym.spaces.Box):
+            leaf, bounds = Leaf((), "real", shape), (flat(action.low), flat(action.high))
+        elif isinstance(action, gym.spaces.MultiBinary):
+            leaf = Leaf((), "choice", shape, flat(np.full(shape, 2)), flat(np.full(shape, 0)))
+        else:
+            known = isinstance(action, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
+            require(known, f"actions must be Discrete, MultiDiscrete, MultiBinary or Box: {action}")
+            (leaf,) = leaves(action)
+        description = {
+            "observation": [asdict(part) for part in leaves(observation)],
+            "action": asdict(leaf),
+            "action_dtype": str(action.dtype),
+            "action_bounds": bounds,
+        }
+        return cls(description)
+
+    def __str__(self) -> str:
+        inputs = ", ".join(str(leaf) for leaf in self.leaves if leaf.kind != "mask")
+        return f"observations {inputs} and actions {self.action}"
+
+    def encode(self, raw: Any, mask: Any, batch: tuple[int, ...]) -> Obs:
+        """Copy raw observations into tensors. batch is (N,), or () for a single observation."""
+        rows = math.prod(batch)
+        vectors, images = [], []
+        legal = np.ones((rows, self.action_size), bool)
+        masks = [] if mask is None else [mask]
+        for leaf in self.leaves:
+            value = np.asarray(reduce(getitem, leaf.path, raw))
+            if value.shape != batch + leaf.shape:
+                raise InputError(f"an observation has the shape {value.shape}, not that of {leaf}")
+            if leaf.kind == "real":
+                vectors.append(value.reshape(rows, -1))
+            elif leaf.kind == "choice":
+                vectors.append(one_hot(value.reshape(rows, -1), leaf))
+            elif leaf.kind == "image":
+                images.append(channels_first(value.reshape(rows, *leaf.shape)))
+            else:
+                masks.append(value)
+        for given in masks:
+            fits = np.size(given) == legal.size and not self.continuous
+            require(fits, f"action_mask needs one entry for each of {legal.shape[1]} choices")
+            legal &= np.asarray(given, bool).reshape(legal.shape)
+        vector = (
+            np.concatenate(vectors, 1, dtype=np.float32) if vectors else np.empty((rows, 0), "f")
+        )
+        image = np.concatenate(images, 1) if images else np.empty((rows, 0, 0, 0), np.uint8)
+        return Obs(torch.from_numpy(vector), torch.from_numpy(image), torch.from_numpy(legal))
+
+    def decode(self, action: np.ndarray) -> np.ndarray:
+        """The agent's actions, [B] or [B, A], as the env takes them."""
+        if not self.continuous:
+            return self.choices[action]
+        action = np.clip(action if self.dtype.kind == "f" else action.round(), self.low, self.high)
+        return action.reshape(len(action), *self.action.shape).astype(self.dtype)
+
+
+# --- Envs -----------------------------------------------------------------------------------------
+
+
+def make_env(args: Args, env_fn: EnvFn | None, parent_pid: int) -> gym.Env:
+    """One env, always with a time limit."""
+    if os.getpid() != parent_pid:  # a worker must live until its parent has saved
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    limit = args.max_episode_steps
+    if env_fn:
+        env = gym.wrappers.TimeLimit(env_fn(), limit) if limit else env_fn()
+    else:
+        options: dict[str, Any] = {"max_episode_steps": limit} | args.env_kwargs
+        if args.render:
+            options["render_mode"] = "human"
+        env = gym.make(args.env_id, **options)
+    if env.has_wrapper_attr("_max_episode_steps"):
+        return env
+    notice = f"the env declares no time limit, so a cap of {STEP_CAP:,} steps is used"
+    warnings.warn(f"{notice}; --max-episode-steps sets another", stacklevel=1)
+    return gym.wrappers.TimeLimit(env, STEP_CAP)
+
+
+def make_native_envs(args: Args, count: int) -> gym.vector.VectorEnv | None:
+    """The env's own vector form, if it has one that is known to end its episodes."""
+    module, _, name = args.env_id.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    spec, limit = gym.registry.get(name), args.max_episode_steps
+    if not spec or not spec.vector_entry_point or args.vector_mode != "auto" or args.render:
+        return None
+    options: dict[str, Any] = {}
+    if str(spec.vector_entry_point).startswith("ale_py"):
+        options["reward_clipping"] = False  # clipping would also change the reported returns
+        if limit:
+            options["max_num_frames_per_episode"] = limit * args.env_kwargs.get("frameskip", 4)
+    elif spec.max_episode_steps:
+        options["max_episode_steps"] = limit or spec.max_episode_steps
+    else:
+        return None
+    return gym.make_vec(name, count, **options | args.env_kwargs)
+
+
+def make_envs(args: Args, env_fn: EnvFn | None, count: int) -> gym.vector.VectorEnv:
+    require(env_fn or args.env_id, "the saved run names no env: give --env-id, or env_fn in Python")
+    if ":" in args.env_id and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    make = partial(make_env, args, env_fn, os.getpid())
+    try:
+        native = None if env_fn else make_native_envs(args, count)
+        if native is not None:
+            return native
+        if args.vector_mode == "async":
+            # Text fields rule out shared memory. Without it, gymnasium's workers keep a pending
+            # autoreset across reset(), so each env does its own.
+            makers = [lambda: gym.wrappers.Autoreset(make())] * count
+            return gym.vector.AsyncVectorEnv(makers, shared_memory=False, autoreset_mode="Disabled")
+        return gym.vector.SyncVectorEnv([make] * count, copy=False)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+        if not env_fn and isinstance(error, gym.error.Error | ModuleNotFoundError):
+            raise InputError(f"--env-id {args.env_id}: {cause}") from error
+        bad_call = isinstance(error, TypeError) and "__init__()" in cause
+        if not env_fn and (bad_call or (args.env_kwargs and ":" not in args.env_id)):
+            raise InputError(f"--env-kwargs {args.env_kwargs} do not fit: {cause}") from error
+        raise  # a fault in the user's env keeps its traceback
+
+
+class Step(NamedTuple):
+    """What one step of N envs gave. The arrays are [N]."""
+
+    obs: Obs  # where an episode ended, its true last observation
+    reward: np.ndarray
+    terminated: np.ndarray
+    ended: np.ndarray  # terminated or truncated
+    real: np.ndarray  # false for the step after an end, which only resets the env
+
+
+class Envs:
+    """Parallel envs that take and give tensors, check them, and count steps and episodes."""
+
+    def __init__(self, args: Args, env_fn: EnvFn | None, count: int, cleanup: ExitStack) -> None:
+        self.vector = make_envs(args, env_fn, count)
+        self.workers = getattr(self.vector, "processes", [])
+        self.waiting = False  # true from a call into the envs until their answer
+        cleanup.callback(self.close)
+        self.spaces = Spaces.of(
+            self.vector.single_observation_space, self.vector.single_action_space
+        )
+        self.count, self.device = count, torch.device("cpu")
+        self.steps = self.episodes = 0
+        self.finished: list[tuple[float, int]] = []  # return and length, until someone takes them
+
+    def reset(self, seed: Sequence[int] = (), once: bool = False) -> None:
+        """Start new episodes. With once, an env's steps are not real after its first episode."""
+        # Env i is seeded with first + i, so neighbouring seeds are hashed far apart.
+        first = int(np.random.SeedSequence(seed).generate_state(1)[0]) // 4 if seed else None
+        raw, info = self.call(self.vector.reset, seed=first)
+        self.once, self.playing = once, np.ones(self.count, bool)
+        self.returns, self.lengths = np.zeros(self.count), np.zeros(self.count, np.int64)
+        self.obs = self.observe(raw, info, ended=~self.playing)
+
+    def step(self, action: Tensor) -> Step:
+        sent = self.spaces.decode(action.cpu().numpy())
+        raw, reward, terminated, truncated, info = self.call(self.vector.step, sent)
+        real, ended = self.playing, np.logical_or(terminated, truncated)
+        reward = np.where(real, reward, 0.0)
+        self.steps += int(np.count_nonzero(real))
+        self.check_finite("reward", reward)
+        self.obs = self.observe(raw, info, ended)
+        self.returns += reward
+        self.lengths += real
+        for i in (ended & real).nonzero()[0]:
+            self.finished.append((float(self.returns[i]), int(self.lengths[i])))
+            self.episodes += 1
+            self.returns[i] = self.lengths[i] = 0
+        self.playing = real & ~ended if self.once else ~ended
+        return Step(self.obs, reward, terminated.astype(bool), ended, real)
+
+    def observe(self, raw: Any, info: dict[str, Any], ended: np.ndarray) -> Obs:
+        mask = info.get("action_mask")
+        if mask is not None and (mask.dtype == object or not np.all(info.get("_action_mask", 1))):
+            # Lists come as objects, and an env that gave no mask this time allows everything.
+            rows = zip(mask, info["_action_mask"], strict=True)
+            mask = [row if given and row is not None else True for row, given in rows]
+            mask = np.stack(np.broadcast_arrays(*mask)) if any(map(np.ndim, mask)) else None
+        obs = self.spaces.encode(raw, mask, (self.count,))
+        self.check_finite("observation", obs.vector.numpy())
+        legal = obs.mask.numpy()
+        if np.count_nonzero(legal) < legal.size:
+            stuck = ~legal.any(axis=1)
+            if (stuck & ~ended).any():
+                raise RunError(f"action_mask allows no action in a live state at step {self.steps}")
+            legal[stuck] = True
+        return obs.to(self.device)
+
+    def check_finite(self, name: str, values: np.ndarray) -> None:
+        if np.count_nonzero(np.isfinite(values)) < values.size:
+            raise RunError(f"the env gave a NaN or infinite {name} at step {self.steps}")
+
+    def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self.waiting = True
+        try:
+            answer = method(*args, **kwargs)
+        except (EOFError, ConnectionError) as error:
+            if None in getattr(self.vector, "parent_pipes", [None]):
+                raise  # the env's own error: gymnasium drops the pipe of a worker that raised
+            raise RunError(f"an env's worker process died at step {self.steps}") from error
+        self.waiting = False
+        return answer
+
+    def close(self) -> None:
+        if self.workers and (self.waiting or not all(w.is_alive() for w in self.workers)):
+            for worker in self.workers:  # gymnasium would wait for their answers for ever
+                worker.kill()
+                worker.join()
+            self.vector.closed = True
+        self.vector.close()
+
+
+def set_up_torch(args: Args, spaces: Spaces, cleanup: ExitStack) -> torch.device:
+    """Choose threads and device. Only frames gain from more than one thread, or from a GPU."""
+    cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+    torch.set_num_threads(args.threads or (torch.get_num_threads() if spaces.has_frames else 1))
+    torch.manual_seed(args.seed)
+    wanted = args.device == "cuda" or (args.device == "auto" and spaces.has_frames)
+    found = wanted and torch.cuda.is_available()
+    require(found or args.device != "cuda", "--device cuda: torch finds no GPU; use --device cpu")
+    return torch.device("cuda" if found else "cpu")
+
+
+def storage_device(size: int, device: torch.device, mend: str) -> torch.device:
+    """Where size bytes of observations go: on the GPU if they fit well, else in main memory."""
+    if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 2:
+        return device
+    memory = math.inf
+    with suppress(AttributeError):  # Windows has no sysconf
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):  # a container may be allowed less
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    require(size < 0.9 * memory, f"{size / 1e9:,.1f} GB do not fit in {memory / 1e9:,.1f}: {mend}")
+    return torch.device("cpu")
+
+
+# --- Reading demonstrations -----------------------------------------------------------------------
+
+OBS_KEYS = ("observations", "obs", "expert_observations")
+ACTION_KEYS = ("actions", "acts", "expert_actions")
+MASK_KEYS = ("action_masks", "action_mask")
+END_KEYS = ("dones", "terminals", "timeouts", "terminations", "truncations")
+NO_DEMOS = """--demos is needed. To make some from a trained policy:
+  python ppo.py --env-id CartPole-v1 --run-dir runs/expert
+  python -m benchmarks.record runs/expert/policy.pt --episodes 10 --out demos.npz
+or from your own arrays: np.savez("demos.npz", observations=observations, actions=actions)"""
+
+Arrays = dict[str, np.ndarray]
+
+
+def nest(values: dict[tuple[Any, ...], Any]) -> Any:
+    """Values by path as nested dicts. The empty path stands for the value itself."""
+    if () in values:
+        return values[()]
+    keys = {path[0] for path in values}
+    return {k: nest({path[1:]: x for path, x in values.items() if path[0] == k}) for k in keys}
+
+
+def first_key(arrays: Iterable[str], choices: Sequence[str]) -> str | None:
+    roots = {name.partition("/")[0] for name in arrays}
+    return next((name for name in choices if name in roots), None)
+
+
+def check_rows(good: np.ndarray, name: str, expected: str, values: np.ndarray, at: int = 0) -> None:
+    """Name the first row that is not all good. at is the number of the row that values begin at."""
+    bad = ~good.reshape(len(good), -1).all(axis=1)
+    if bad.any():
+        row = int(bad.argmax())
+        shown = np.array2string(values[row].ravel(), threshold=8, max_line_width=999)
+        raise InputError(f"'{name}' row {at + row} is {shown}: expected {expected}")
+
+
+def read_npz(path: Path) -> Arrays:
+    """The arrays that cloning uses. The others stay unread, and nothing is unpickled."""
+    mend = "write it with np.savez(file, observations=..., actions=...)"
+    require(path.stat().st_size, f"the file is empty: {mend}")
+    require(zipfile.is_zipfile(path), f"not an .npz file, or cut short: {mend}")
+    with np.load(path, allow_pickle=False) as file:
+        obs, actions = first_key(file, OBS_KEYS), first_key(file, ACTION_KEYS)
+        found = f"found {list(file)[:12]}"
+        require(
+            obs and actions in file, f"expected one of {OBS_KEYS} and of {ACTION_KEYS}; {found}"
+        )
+        wanted = {obs, actions, *MASK_KEYS, *END_KEYS, "episode_starts", "format_version"}
+        wanted |= {"indices"} if actions == "acts" else set()
+        sizes = {info.filename.removesuffix(".npy"): info.file_size for info in file.zip.infolist()}
+        names = [name for name in file if name.partition("/")[0] in wanted]
+        storage_device(sum(sizes[name] for name in names), torch.device("cpu"), "use fewer rows")
+        arrays = {}
+        for name in names:
+            try:
+                arrays[name] = np.asarray(file[name])
+            except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+                raise InputError(f"'{name}' is damaged, or holds Python objects: {error}") from None
+    version = arrays.pop("format_version", np.array(1))
+    newer = version.dtype.kind in "iu" and (version > FORMAT_VERSION).any()
+    require(not newer, f"the file has the newer format_version {version}: update")
+    return arrays
+
+
+def by_name(value: Any, name: str) -> Iterator[tuple[str, np.ndarray]]:
+    """The arrays in nested dicts and tuples, under names like observations/image."""
+    if isinstance(value, dict | tuple):
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from by_name(part, f"{name}/{key}")
+    else:
+        yield name, np.asarray(value)
+
+
+def read_minari(source: str) -> tuple[Arrays, Spaces]:
+    """A local Minari dataset, as the arrays of an .npz file, and its spaces."""
+    try:
+        import minari
+
+        if Path(source).is_dir():
+            folder = Path(source).resolve()
+            dataset = minari.MinariDataset(
+                folder / "data" if (folder / "data").is_dir() else folder
+            )
+        else:
+            dataset = minari.load_dataset(source, download=False)
+    except ImportError as error:
+        raise InputError('no such file; for Minari: pip install "minari[hdf5]" pillow') from error
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"neither an .npz file nor a Minari dataset on disk: {error}") from error
+    arrays: Arrays = {}
+    start, total = 0, int(dataset.total_steps)
+    for episode in dataset.iterate_episodes():
+        count = len(episode.actions)  # there is usually one observation more
+        parts = dict(by_name(episode.observations, "observations"))
+        parts |= {"actions": np.asarray(episode.actions), "episode_starts": np.arange(count) == 0}
+        if "action_mask" in (episode.infos or {}):
+            masks = np.asarray(episode.infos["action_mask"])
+            require(len(masks) > count, f"episode {episode.id} lacks the mask of its first state")
+            parts["action_masks"] = masks
+        if not arrays:
+            size = total * sum(part[:1].nbytes for part in parts.values())
+            storage_device(size, torch.device("cpu"), "use fewer episodes")
+            arrays = {name: np.empty((total, *x.shape[1:]), x.dtype) for name, x in parts.items()}
+        for name, array in arrays.items():
+            require(len(parts.get(name, ())) >= count, f"episode {episode.id} has too few '{name}'")
+            array[start : start + count] = parts[name][:count]
+        start += count
+    require(start == total > 0, f"the dataset has {start} steps and declares {total}")
+    return arrays, Spaces.of(dataset.observation_space, dataset.action_space)
+
+
+def find_episodes(arrays: Arrays, rows: int) -> np.ndarray | None:
+    """Each row's episode number, if the arrays tell where episodes start or end."""
+    starts = np.zeros(rows, bool)
+    names = [name for name in ("episode_starts", *END_KEYS) if name in arrays]
+    if "indices" in arrays:  # the rows at which the second and later episodes start
+        cuts = arrays["indices"].ravel()
+        rising = (cuts % 1 == 0) & (cuts > np.append(0, cuts[:-1])) & (cuts < rows)
+        if len(cuts):
+            check_rows(rising, "indices", f"rising row numbers below {rows}", cuts[:, None])
+        starts[cuts.astype(np.int64)] = True
+    elif not names:
+        return None
+    for name in names:
+        flags = arrays[name].ravel().astype(bool)
+        require(len(flags) == rows, f"'{name}' has {len(flags)} entries: expected {rows}")
+        starts[1:] |= flags[1:] if name == "episode_starts" else flags[:-1]
+    return starts.cumsum()
+
+
+def guess_spaces(observations: Arrays, actions: np.ndarray, least_choices: int) -> Spaces:
+    """Spaces for data that comes with no env. Actions that are all whole numbers are discrete."""
+
+    def space_of(value: Any) -> gym.Space:
+        if isinstance(value, dict) and value.keys() == set(map(str, range(len(value)))):
+            return gym.spaces.Tuple(space_of(value[str(i)]) for i in range(len(value)))
+        if isinstance(value, dict):
+            return gym.spaces.Dict({key: space_of(part) for key, part in value.items()})
+        dtype = np.uint8 if value.dtype == np.uint8 else np.float32
+        return gym.spaces.Box(0, 255, value.shape[1:], dtype)  # these bounds are never read
+
+    observation = space_of(nest({tuple(k.split("/")[1:]): x for k, x in observations.items()}))
+    actions = actions.reshape(len(actions), -1).astype(np.float64)
+    low, high = actions.min(axis=0), actions.max(axis=0)
+    if (actions % 1).any():
+        return Spaces.of(observation, gym.spaces.Box(low.astype("f"), high.astype("f")))
+    starts = np.minimum(low, 0).astype(np.int64)
+    sizes = high.astype(np.int64) - starts + 1
+    if len(sizes) > 1:
+        return Spaces.of(observation, gym.spaces.MultiDiscrete(sizes, start=starts))
+    return Spaces.of(
+        observation, gym.spaces.Discrete(max(sizes[0], least_choices), start=starts[0])
+    )
+
+
+def fit_leaf(values: np.ndarray, name: str, leaf: Leaf) -> np.ndarray:
+    """Check an array's rows against a leaf, and give them its shape and type."""
+    single = math.prod(values.shape[1:]) == math.prod(leaf.shape) == 1  # (N,) or (N, 1)
+    fits = single or values.shape[1:] == leaf.shape
+    require(fits, f"'{name}' has rows of shape {values.shape[1:]}: expected {leaf.shape}")
+    if leaf.kind == "choice":
+        index = values.reshape(len(values), -1).astype(np.float64) - leaf.starts
+        inside = (index % 1 == 0) & (index >= 0) & (index < leaf.sizes)
+        last = np.add(leaf.starts, leaf.sizes) - 1
+        check_rows(
+            inside, name, f"whole numbers from {list(leaf.starts)} to {last.tolist()}", values
+        )
+    elif leaf.kind == "image" and values.dtype != np.uint8:
+        check_rows(np.isin(values, range(256)), name, "whole pixel values, 0 to 255", values)
+        values = values.astype(np.uint8)
+    return values.reshape(len(values), *leaf.shape)
+
+
+def fit_actions(values: np.ndarray, name: str, spaces: Spaces) -> np.ndarray:
+    """Actions as the agent gives them: joint indices [N], or floats [N, A]."""
+    values = fit_leaf(values, name, spaces.action).reshape(len(values), -1)
+    if not spaces.continuous:
+        index = values.astype(np.int64) - spaces.action.starts
+        return np.ravel_multi_index(tuple(index.T), spaces.action.sizes)
+    inside = np.isclose(values, np.clip(values, spaces.low, spaces.high), rtol=1e-6, atol=1e-6)
+    check_rows(inside, name, f"values from {spaces.low} to {spaces.high}", values)
+    return values.astype(np.float32)
+
+
+def check_numbers(arrays: Arrays) -> None:
+    for name, values in arrays.items():
+        require(values.dtype.kind in "biuf", f"'{name}' holds {values.dtype}: expected numbers")
+        require(values.ndim and (values.size or name == "indices"), f"'{name}' has no rows")
+        for at in range(0, len(values) if values.dtype.kind == "f" else 0, 4096):
+            part = values[at : at + 4096]  # in parts, to need little memory
+            check_rows(abs(part) <= np.finfo("f").max, name, "finite numbers", part, at)
+
+
+def check_masks(demos: Demos, name: str, masks: np.ndarray, rows: np.ndarray) -> None:
+    width = 0 if demos.spaces.continuous else demos.spaces.action_size
+    masks = masks.reshape(len(masks), -1)
+    require(masks.shape[1] == width, f"'{name}' has {masks.shape[1]} columns: expected {width}")
+    allowed = np.ones(len(masks), bool)
+    allowed[rows] = masks[rows, demos.actions]
+    check_rows(allowed, name, "a mask that allows the action taken", masks)
+
+
+def make_demos(arrays: Arrays, spaces: Spaces | None, least_choices: int) -> Demos:
+    """Line up and check named arrays."""
+    root, action_key = first_key(arrays, OBS_KEYS), str(first_key(arrays, ACTION_KEYS))
+    for name in [name for name, x in arrays.items() if "/" in name and x.dtype.kind in "US"]:
+        warnings.warn(f"the text array '{name}' is left out of the observation", stacklevel=1)
+        del arrays[name]
+    check_numbers(arrays)
+    observations = {name: x for name, x in arrays.items() if name.partition("/")[0] == root}
+    masks = {name: x for name, x in arrays.items() if name.rpartition("/")[2] in MASK_KEYS}
+    rows = len(arrays[action_key])
+    episode, obs_row = find_episodes(arrays, rows), np.arange(rows)
+    if episode is not None and "indices" in arrays:
+        obs_row = obs_row + episode  # this layout also keeps each episode's last observation
+    for name, values in (observations | masks).items():
+        expected = obs_row[-1] + 1 + ("indices" in arrays) if name in observations else rows
+        wrong = (
+            f"'{name}' has {len(values)} rows: expected {expected}, as '{action_key}' has {rows}"
+        )
+        require(len(values) == expected, wrong)
+
+    if spaces is None:
+        choices = max([least_choices, *(x[0].size for x in masks.values())])
+        spaces = guess_spaces(observations, arrays[action_key], choices)
+        print(f"from the data: {spaces}")
+    columns = {}
+    for leaf in spaces.leaves:
+        name = "/".join(map(str, (root, *leaf.path)))
+        require(name in observations, f"expected an array '{name}'; found {list(observations)}")
+        columns[leaf.path] = fit_leaf(observations.pop(name), name, leaf)
+    require(not observations, f"{list(observations)} are not in the env's observation space")
+    actions = fit_actions(arrays[action_key], action_key, spaces)
+    mask_key = first_key(arrays, MASK_KEYS)
+    demos = Demos(spaces, columns, obs_row, actions, arrays.get(mask_key or ""), episode)
+    for name, values in masks.items():
+        check_masks(demos, name, values, obs_row if "/" in name else np.arange(rows))
+    return demos
+
+
+def load_demos(args: Args, spaces: Spaces | None) -> Demos:
+    """Read args.demos, to fit these spaces or else its own."""
+    source = str(args.demos)
+    try:
+        if Path(source).is_file():
+            arrays = read_npz(Path(source))
+        else:
+            require(Path(source).suffix != ".npz", "no such file")
+            arrays, own_spaces = read_minari(source)
+            spaces = spaces or own_spaces
+        demos = make_demos(arrays, spaces, len(args.flip_actions))
+    except (InputError, OSError) as error:
+        raise InputError(f"--demos {source}: {error}") from error
+    if args.flip_actions:
+        size = 0 if demos.spaces.continuous else demos.spaces.action_size
+        require(demos.spaces.image_shape[0], "--flip-actions needs an image in the observation")
+        require(len(args.flip_actions) == size, f"--flip-actions must list {size} discrete actions")
+    return demos
+
+
+# --- Files ----------------------------------------------------------------------------------------
+
+
+def save(path: Path, content: dict[str, Any]) -> None:
+    """Write beside the target, then rename, so that a failure leaves the old file whole."""
+    draft = path.with_name(path.name + ".tmp")
+    try:
+        with draft.open("wb") as file:
+            if path.suffix == ".json":
+                file.write(json.dumps(content, indent=2).encode() + b"\n")
+            else:
+                torch.save(content, file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except (OSError, RuntimeError) as error:
+        draft.unlink(missing_ok=True)
+        cause = error.__context__ or error  # torch hides a full disk behind an error of its own
+        raise RunError(f"cannot write {path}, so the earlier files stay: {cause}") from error
+
+
+def load(path: Path, any_algorithm: bool = False) -> dict[str, Any]:
+    """Read a policy or checkpoint without running any code from it."""
+    require(path.is_file(), f"{path} is not a file: give the path of a policy.pt or checkpoint.pt")
+    require(path.stat().st_size, f"{path} is empty")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            damaged = archive.testzip()  # torch.load checks no checksum
+        saved = None if damaged else torch.load(path, "cpu", weights_only=True, mmap=True)
+    except PermissionError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from error
+    except Exception as error:  # a bad file can raise almost any type
+        with path.open("rb") as file:
+            cut = file.read(2) == b"PK" and not zipfile.is_zipfile(path)
+        cause = "is cut short" if cut else "is not a policy or checkpoint of these scripts"
+        raise InputError(f"{path} {cause}") from error
+    require(not damaged, f"{path} is damaged: the checksum of {damaged} is wrong")
+    if not isinstance(saved, dict) or not isinstance(saved.get("format_version"), int):
+        raise InputError(f"{path} is not a policy or checkpoint of these scripts")
+    version, algorithm = saved["format_version"], saved.get("algorithm")
+    require(version <= FORMAT_VERSION, f"{path} has the newer format_version {version}: update")
+    require(saved.keys() >= {"args", "spaces", "weights"}, f"{path} is not a policy: no weights")
+    require(any_algorithm or algorithm == ALGORITHM, f"{path} is from {algorithm}: use that script")
+    return saved
+
+
+def load_source(args: Args) -> dict[str, Any]:
+    """The file that --resume, --evaluate or --init-from names, if any."""
+    if args.resume:
+        path = Path(args.resume) / "checkpoint.pt"
+        require(os.path.isfile(path), f"--resume takes a run folder, and {path} does not exist")
+        saved = load(path)
+        require("parts" in saved, f"{path} is a policy, not a checkpoint: use --init-from")
+        return saved
+    source = args.evaluate or args.init_from
+    return load(Path(source), any_algorithm=bool(args.init_from)) if source else {}
+
+
+def policy_file(agent: Agent, args: Args, spaces: Spaces) -> dict[str, Any]:
+    weights = {name: value.to("cpu", copy=True) for name, value in agent.state_dict().items()}
+    return {
+        "format_version": FORMAT_VERSION,
+        "algorithm": ALGORITHM,
+        "args": plain_flags(args),
+        "spaces": spaces.description,
+        "weights": weights,
+    }
+
+
+def load_weights(agent: Agent, args: Args, spaces: Spaces, saved: dict[str, Any]) -> None:
+    """Put saved weights into an agent that was built for the same spaces and network."""
+    source = args.resume or args.evaluate or args.init_from
+    theirs, flags = Spaces(saved["spaces"]), plain_flags(args)
+    require(str(theirs) == str(spaces), f"{source} is for other spaces, {theirs}; here: {spaces}")
+    for name in NETWORK:
+        old = saved["args"].get(name, flags[name])
+        require(old == flags[name], f"{flag(name)} would change the network: {source} has {old}")
+
+    def acting(weights: dict[str, Tensor]) -> dict[str, torch.Size]:
+        return {key: value.shape for key, value in weights.items() if not key.startswith("critic.")}
+
+    fits = acting(saved["weights"]) == acting(agent.state_dict())
+    origin = f"{saved['algorithm']}.py, --cnn {saved['args'].get('cnn', 'nature')}"
+    require(fits, f"{source} holds a network ({origin}) that {ALGORITHM}.py cannot build")
+    agent.load_state_dict(saved["weights"], strict=False)  # either side may lack a critic
+
+
+def rng_state(device: torch.device) -> dict[str, Tensor]:
+    cuda = {"cuda": torch.cuda.get_rng_state()} if device.type == "cuda" else {}
+    return {"cpu": torch.get_rng_state()} | cuda
+
+
+def set_rng_state(state: dict[str, Tensor], device: torch.device) -> None:
+    torch.set_rng_state(state["cpu"])
+    if device.type == "cuda" and "cuda" in state:
+        torch.cuda.set_rng_state(state["cuda"])
+
+
+class Folder:
+    """A run's folder and its log, held by one process at a time."""
+
+    def __init__(self, args: Args, step: int, cleanup: ExitStack) -> None:
+        env = re.sub(r"[^\w.-]+", "-", args.env_id or "custom")
+        name = f"runs/{env}__{ALGORITHM}__{args.seed}__{datetime.now():%Y%m%d-%H%M%S-%f}"
+        self.path = Path(args.resume or args.run_dir or name)
+        moved = args.run_dir and Path(args.run_dir).resolve() != self.path.resolve()
+        require(not moved, "--resume goes on in its own folder: drop --run-dir, or copy the folder")
+        found = not args.tensorboard or importlib.util.find_spec("tensorboard")
+        require(found, "--tensorboard needs a package: pip install tensorboard")
+        try:
+            self.claim(bool(args.resume), cleanup)
+        except OSError as error:
+            raise InputError(f"--run-dir {self.path} cannot be written: {error}") from error
+        self.last_step = self.cut_log(step)
+        self.board = None
+        if args.tensorboard:
+            from torch.utils.tensorboard import SummaryWriter
+
+            self.board = SummaryWriter(self.path, purge_step=step + 1)
+            cleanup.callback(self.board.close)
+
+    def claim(self, resume: bool, cleanup: ExitStack) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        files = [self.path / name for name in RUN_FILES]
+        taken = not resume and any(file.exists() and file.stat().st_size for file in files)
+        require(not taken, f"--run-dir {self.path} is taken: name another, or use --resume")
+        self.log = cleanup.enter_context((self.path / "metrics.jsonl").open("a+b", buffering=0))
+        if sys.platform != "win32":
+            try:
+                os.lockf(self.log.fileno(), os.F_TLOCK, 0)
+            except (BlockingIOError, PermissionError):
+                raise InputError(f"{self.path} is in use by a run that is still going") from None
+            except OSError:
+                pass  # some network file systems have no locks
+
+    def cut_log(self, step: int) -> int:
+        """Drop a torn row and the rows after step, which will be run again. Give the last step."""
+        self.log.seek(0)
+        size, last = 0, -1
+        for line in self.log.read().splitlines(keepends=True):
+            match = re.match(rb'\{"step": (\d+),.*\}\r?\n', line)
+            if not match or int(match[1]) > step:
+                break
+            size, last = size + len(line), int(match[1])
+        self.log.truncate(size)
+        return last
+
+    def write(self, row: dict[str, Any]) -> None:
+        try:
+            self.log.write(json.dumps(row).encode() + b"\n")
+        except OSError as error:
+            raise RunError(f"cannot write {self.log.name}: {error}") from error
+        self.last_step = row["step"]
+        if self.board:
+            for name, value in row.items():
+                if name != "step" and value is not None:
+                    self.board.add_scalar(name, value, row["step"])
+
+    def save(self, policy: dict[str, Any], state: dict[str, Any]) -> None:
+        if not all(value.isfinite().all() for value in policy["weights"].values()):
+            raise RunError(f"the weights are NaN or infinite at step {state['steps']}")
+        save(self.path / "checkpoint.pt", policy | state)
+        (self.path / "result.json").unlink(missing_ok=True)  # it spoke of the last policy
+        save(self.path / "policy.pt", policy)
+        versions = {module.__name__: module.__version__ for module in (torch, np, gym, tyro)}
+        about = {"algorithm": ALGORITHM, "format_version": FORMAT_VERSION, "versions": versions}
+        save(self.path / "args.json", policy["args"] | about)
+
+    def conclude(self, steps: int, seconds: float, returns: list[float]) -> Result:
+        summary = {"steps": steps, "train_seconds": seconds, "eval_returns": returns}
+        save(self.path / "result.json", summary | {"eval_return_mean": mean_or_none(returns)})
+        policy = self.path / "policy.pt"
+        report(returns)
+        print(f"run folder: {self.path}")
+        print(f"to watch it: {command('--evaluate', policy, '--render')}", flush=True)
+        return Result(load_policy(policy), returns, steps, self.path)
+
+
+# --- Playing a policy -----------------------------------------------------------------------------
+
+
+@dataclass
+class Policy:
+    """A trained agent that takes one raw observation and gives one action for env.step."""
+
+    agent: Agent
+    spaces: Spaces
+
+    def __call__(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
+        encoded = self.spaces.encode(obs, mask, ())
+        require(encoded.mask.any(), "the mask allows no action")
+        require(encoded.vector.isfinite().all(), "the observation is NaN or infinite")
+        action = self.spaces.decode(self.agent.act(encoded, explore=not deterministic).numpy())
+        return action[0, ...] if self.spaces.continuous or action.ndim > 1 else int(action[0])
+
+
+@dataclass
+class Result:
+    policy: Policy
+    eval_returns: list[float]
+    steps: int
+    run_dir: Path
+
+
+def load_policy(path: str | Path) -> Policy:
+    """Load a policy.pt onto the CPU. It needs no env and no other file."""
+    saved = load(Path(path))
+    spaces = Spaces(saved["spaces"])
+    args = Args(**{name: saved["args"][name] for name in NETWORK})
+    with torch.random.fork_rng(devices=[]):  # leave the caller's random numbers alone
+        agent = Agent(args, spaces)
+    agent.load_state_dict(saved["weights"])
+    return Policy(agent.requires_grad_(False), spaces)
+
+
+def evaluate(
+    act: Callable[[Obs], Tensor], envs: Envs, episodes: int, seed: Sequence[int]
+) -> list[float]:
+    """Returns under act. Each env plays one episode a round, so short episodes weigh no more."""
+    envs.finished.clear()
+    for played in range(0, episodes, envs.count):
+        envs.reset([*seed, played], once=True)
+        envs.playing[episodes - played :] = False
+        while envs.playing.any():
+            envs.step(act(envs.obs))
+    return [episode_return for episode_return, _ in envs.finished]
+
+
+def play(args: Args, env_fn: EnvFn | None = None) -> list[float]:
+    """Evaluate the policy that args.evaluate names. Nothing is trained or written."""
+    require(args.evaluate, "play needs Args(evaluate=POLICY)")
+    args = with_saved_flags(args)
+    episodes = args.eval_episodes or Args.eval_episodes
+    with ExitStack() as cleanup:
+        envs = Envs(args, env_fn, 1 if args.render else min(episodes, args.num_envs), cleanup)
+        envs.device = set_up_torch(args, envs.spaces, cleanup)
+        agent = Agent(args, envs.spaces).to(envs.device)
+        load_weights(agent, args, envs.spaces, load_source(args))
+        act = partial(agent.act, explore=args.sample)
+        returns = evaluate(act, envs, episodes, (1, args.seed, 0))
+    report(returns)
+    return returns
+
+
+def mean_or_none(values: Sequence[float]) -> float | None:
+    return sum(values) / len(values) if values else None
+
+
+def report(returns: list[float]) -> None:
+    if returns:
+        spread = f"{np.mean(returns):.2f} +/- {np.std(returns):.2f}"
+        print(f"evaluation: return {spread} over {len(returns)} episodes")
+
+
+def command(*words: object) -> str:
+    """The shell command that runs this script with these words."""
+    script = ["-m", __spec__.name] if __package__ and __spec__ else [os.path.relpath(__file__)]
+    return shlex.join(["python", *script, *map(str, words)])
+
+
+# --- The run --------------------------------------------------------------------------------------
+
+
+class Interrupts:
+    """Holds back the first Ctrl-C or SIGTERM until the run is at a point where it can be saved."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self.received = 0
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                previous = signal.signal(number, self.receive)
+                cleanup.callback(signal.signal, number, previous or signal.SIG_DFL)
+
+    def receive(self, number: int, frame: object) -> None:
+        if self.received == number == signal.SIGINT:  # a second Ctrl-C does not wait
+            raise KeyboardInterrupt
+        self.received = number
+
+    def stop(self, folder: Path) -> NoReturn:
+        print(f"\nstopped and saved; to go on: {command('--resume', folder)}", flush=True)
+        raise KeyboardInterrupt if self.received == signal.SIGINT else SystemExit(143)
+
+
+class Progress:
+    """One live line on a terminal; elsewhere, a plain line every ten seconds."""
+
+    def __init__(self) -> None:
+        self.live, self.shown_at = sys.stdout.isatty(), time.monotonic()
+
+    def due(self) -> bool:
+        return time.monotonic() - self.shown_at > (0.2 if self.live else 10)
+
+    def show(self, text: str, last: bool = False) -> None:
+        self.shown_at = time.monotonic()
+        line = f"\r{text}\x1b[K" if self.live else text
+        print(line, end="" if self.live and not last else "\n", flush=True)
+
+
+class Run:
+    """All that surrounds the training loop: data, log, best epoch, checkpoints and signals."""
+
+    def __init__(
+        self, args: Args, env_fn: EnvFn | None, on_log: OnLog | None, cleanup: ExitStack
+    ) -> None:
+        require(not args.evaluate, "train does not evaluate a saved policy: call play")
+        args = with_saved_flags(args)
+        self.args = args = replace(args, env_id="") if env_fn else args
+        require(args.demos, NO_DEMOS)
+        self.on_log, self.cleanup, self.saved = on_log, cleanup, load_source(args)
+        count = max(1, min(args.eval_episodes, args.num_envs))
+        self.envs = Envs(args, env_fn, count, cleanup) if env_fn or args.env_id else None
+        known = Spaces(self.saved["spaces"]) if self.saved else None
+        self.demos = load_demos(args, self.envs.spaces if self.envs else known)
+        self.device = set_up_torch(args, self.demos.spaces, cleanup)
+        self.training, self.validation = self.demos.split(args.validation_fraction, args.seed)
+        self.checksum = zlib.crc32(self.training.tobytes() + self.demos.actions.tobytes())
+        per_epoch = math.ceil(len(self.training) / args.batch_size)
+        self.epochs = int(args.epochs or min(max(10, 4000 // per_epoch), 300))
+        self.steps = 0  # rows trained on, over all epochs
+        self.loss_sum, self.best_loss, self.scores = 0.0, math.inf, ""
+
+    def prepare(self, agent: Agent) -> Agent:
+        """Move the agent to the device, with the weights of --resume or --init-from."""
+        self.agent = agent.to(self.device)
+        if self.saved:
+            load_weights(agent, self.args, self.demos.spaces, self.saved)
+        return agent
+
+    def begin(self, **parts: Any) -> None:
+        """Name what a checkpoint holds beside the best epoch, and restore it on --resume."""
+        self.parts, self.best, seconds = parts, copy.deepcopy(self.agent), 0.0
+        if self.args.resume:
+            changed = "--resume needs the same --demos, --validation-fraction and --seed"
+            require(self.saved["checksum"] == self.checksum, f"{changed}: use --init-from")
+            for name, part in parts.items():
+                part.load_state_dict(self.saved["parts"][name])
+            set_rng_state(self.saved["rng"], self.device)
+            self.steps, seconds = self.saved["steps"], self.saved["seconds"]
+            self.loss_sum, self.best_loss = self.saved["loss_sum"], self.saved["best_loss"]
+        self.saved = {}  # lets go of the file
+        self.interrupts, self.progress = Interrupts(self.cleanup), Progress()
+        self.folder = Folder(self.args, self.steps, self.cleanup)
+        self.started, self.saved_at = time.monotonic() - seconds, time.monotonic()
+        if not self.args.resume:
+            self.save()
+
+    def going(self) -> bool:
+        return self.steps < self.epochs * len(self.training)
+
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
+
+    def count(self, rows: int, loss: Tensor) -> None:
+        """Note one update."""
+        self.steps += rows
+        self.loss_sum += rows * float(loss)
+        if not math.isfinite(self.loss_sum):
+            raise RunError(f"loss is NaN or infinite at step {self.steps}: lower --learning-rate")
+        if self.steps % len(self.training):  # an epoch's end is not saved before its validation
+            self.pause()
+
+    def end_epoch(self, scores: dict[str, float]) -> None:
+        """Keep the weights if they are the best so far, and log the epoch."""
+        scores = {"loss": self.loss_sum / len(self.training)} | scores
+        if not all(map(math.isfinite, scores.values())):
+            raise RunError(f"validation_loss is NaN or infinite at step {self.steps}")
+        loss = scores.get("validation_loss", math.inf)  # with no validation, the last epoch wins
+        if loss <= self.best_loss:
+            self.best_loss = loss
+            self.best.load_state_dict(self.agent.state_dict())
+        self.loss_sum = 0.0
+        self.scores = " | ".join(f"{name} {value:.3f}" for name, value in scores.items())
+        seconds, epoch = self.seconds(), self.steps // len(self.training)
+        speed = round(self.steps / max(seconds, 1e-9), 1)
+        row = {"step": self.steps, "seconds": round(seconds, 4), "sps": speed, "epoch": epoch}
+        self.folder.write(row | scores)
+        if self.on_log:
+            self.on_log(row | scores)
+        self.pause()
+
+    def pause(self) -> None:
+        """Show progress, save or stop, as each falls due."""
+        if self.progress.due():
+            self.show_progress()
+        self.stop_if_asked()
+        if time.monotonic() - self.saved_at >= self.args.checkpoint_seconds:
+            self.save()
+
+    def show_progress(self, last: bool = False) -> None:
+        done, seconds = self.steps / len(self.training), self.seconds()
+        left = seconds * (self.epochs - done) / max(done, 1e-9)
+        clock = f"took {seconds:.1f} s" if last else f"{left:.0f} s left"
+        self.progress.show(f"epoch {done:.1f}/{self.epochs} | {self.scores} | {clock}", last)
+
+    def save(self) -> None:
+        state = {
+            "steps": self.steps,
+            "seconds": self.seconds(),
+            "loss_sum": self.loss_sum,
+            "best_loss": self.best_loss,
+            "checksum": self.checksum,
+            "rng": rng_state(self.device),
+            "parts": {name: part.state_dict() for name, part in self.parts.items()},
+        }
+        self.folder.save(policy_file(self.best, self.args, self.demos.spaces), state)
+        self.saved_at = time.monotonic()
+
+    def stop_if_asked(self) -> None:
+        if self.interrupts.received:
+            self.save()
+            self.interrupts.stop(self.folder.path)
+
+    def finish(self) -> Result:
+        def act(obs: Obs) -> Tensor:
+            self.stop_if_asked()
+            return self.best.act(obs, explore=self.args.sample)
+
+        self.save()
+        self.show_progress(last=True)
+        seconds, returns = self.seconds(), []
+        if self.envs:
+            self.envs.device = self.device
+            returns = evaluate(act, self.envs, self.args.eval_episodes, (1, self.args.seed, 0))
+        return self.folder.conclude(self.steps, seconds, returns)
+
+
+@contextmanager
+def open_run(args: Args, env_fn: EnvFn | None, on_log: OnLog | None) -> Iterator[Run]:
+    """A Run that closes its envs and files, and restores signals and threads, however it ends."""
+    with ExitStack() as cleanup:
+        yield Run(args, env_fn, on_log, cleanup)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line and give its exit status."""
+    try:
+        args = parse_args(argv)
+        if args.evaluate:
+            play(args)
+        else:
+            train(args)
+    except (InputError, RunError, gym.error.DependencyNotInstalled) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1 if isinstance(error, RunError) else 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    warnings.formatwarning = lambda message, *_, **__: f"note: {message}\n"
+    sys.exit(main())

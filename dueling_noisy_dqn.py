@@ -1,0 +1,1446 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["torch>=2.11,<3", "numpy>=2,<3", "gymnasium>=1.4,<2", "tyro>=1,<2"]
+# ///
+"""Double DQN with dueling streams (Wang et al., 2016, https://arxiv.org/abs/1511.06581) and noisy
+layers (Fortunato et al., 2018, https://arxiv.org/abs/1706.10295).
+
+Explore through learned noise on the weights, keep what happens in a replay, and on random batches
+from it move Q(s, a) = V(s) + A(s, a) - mean A(s, .) to
+
+    reward + gamma * Q_target(s', argmax over a' of Q(s', a'))
+
+where Q_target is a lagging copy of Q. With n-step returns, s' lies up to n rewards ahead.
+
+    python dueling_noisy_dqn.py --env-id CartPole-v1
+    python dueling_noisy_dqn.py --resume runs/NAME --total-timesteps 1e6
+    python dueling_noisy_dqn.py --evaluate runs/NAME/policy.pt --render
+
+Shapes: N envs, B rows of a batch, A actions, n steps of a return.
+"""
+
+from __future__ import annotations
+
+import argparse
+import copy
+import importlib.util
+import json
+import math
+import os
+import re
+import shlex
+import signal
+import sys
+import threading
+import time
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
+from functools import partial, reduce
+from itertools import pairwise
+from operator import getitem
+from pathlib import Path
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    NoReturn,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
+
+import gymnasium as gym
+import numpy as np
+import torch
+import tyro
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.optim.adam import adam
+
+ALGORITHM = "dueling_noisy_dqn"
+NETWORK = ("hidden_sizes", "layer_norm", "normalize_obs")  # the flags that saved weights depend on
+ILLEGAL = -1e30  # the value of a masked action: finite, because 0 * -inf is NaN
+
+
+@dataclass
+class Args:
+    """Train a Q-learning agent on a gymnasium env with discrete actions."""
+
+    total_timesteps: Count = 100_000  # env steps to train for, rounded up to a step of all envs
+    num_envs: int = 32  # envs stepped side by side
+    buffer_size: Count = 100_000  # steps that the replay holds
+    batch_size: Count = 128  # transitions per update
+    learning_starts: Count = 2_000  # env steps of random play first; at most half of the run
+    train_frequency: Count = 32  # env steps per update
+    target_network_frequency: Count = 128  # env steps between moves of the target network
+    tau: float = 0.25  # how far it moves each time; 1: a hard copy
+    gamma: float = 0.99  # discount per step
+    n_step: int = 5  # rewards summed before the target bootstraps
+    sigma0: float = 0.5  # first size of the noise on the weights
+    start_e: float = 0.0  # epsilon, the chance of a random action, at the start
+    end_e: float = 0.0  # epsilon after its fall
+    exploration_fraction: float = 0.2  # share of the run over which epsilon falls
+    loss: Literal["mse", "huber"] = "mse"  # penalty on the TD error
+    optimizer: Literal["adam", "rmsprop"] = "adam"  # rule for the gradient step
+    learning_rate: float = 2e-3  # the optimiser's step size
+    anneal_lr: bool = True  # lower it linearly to 0 over the run
+    max_grad_norm: float = 10.0  # clip the gradient to this norm; 0: never
+    hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the Q-network
+    layer_norm: bool = True  # normalise each hidden layer, which steadies bootstrapping
+    normalize_obs: bool = True  # standardise vector observations by running statistics
+
+    env_id: str = "CartPole-v1"  # a gymnasium id, or my_module:MyEnv-v0
+    env_kwargs: Json = field(default_factory=dict)  # arguments for the env
+    max_episode_steps: Count | None = None  # a time limit in place of the env's own
+    vector_mode: Literal["auto", "sync", "async"] = "auto"  # auto: the env's native form, or sync
+    seed: int = 1  # seeds the weights, the exploration and the envs
+    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: a GPU for frames, else the CPU
+    threads: int = 0  # torch threads; 0: every core for frames, else one
+    eval_episodes: Count = 20  # episodes per evaluation; 0: none
+    eval_every: Count = 0  # env steps between evaluations; 0: only at the end
+    target_return: float | None = None  # stop once an evaluation reaches this
+    run_dir: str | None = None  # the run's folder, by default a new one under runs/
+    checkpoint_seconds: float = 120.0  # time between checkpoints
+    tensorboard: bool = False  # also log to TensorBoard, in the run's folder
+    resume: str | None = None  # a run folder to go on with; typed flags override its own
+    init_from: str | None = None  # a policy.pt to start from, with its env and network
+    evaluate: str | None = None  # a policy.pt to evaluate, with no training
+    render: bool = False  # show the episodes of --evaluate
+
+    def __post_init__(self) -> None:
+        check_run_flags(self)
+        check_range(self, 0, 1, "gamma", "tau", "start_e", "end_e", "exploration_fraction")
+        check_range(self, 0, math.inf, "sigma0")
+        check_range(self, 0, math.inf, "total_timesteps", "learning_starts", "eval_every")
+        check_range(self, 1, math.inf, "batch_size", "train_frequency", "n_step")
+        check_range(self, 1, math.inf, "target_network_frequency")
+        require(self.tau > 0, "--tau must be above 0, or the target network never moves")
+        require(self.batch_size <= self.buffer_size, "--batch-size must not exceed --buffer-size")
+
+
+def td_target(
+    reward: Tensor, discount: Tensor, next_q: Tensor, next_legal: Tensor, online_q: Tensor
+) -> Tensor:
+    """Reward [B] plus next_q's discounted value of the legal action that online_q [B, A] picks."""
+    # A max over one noisy estimate also picks its luckiest error. A second one does not share it.
+    best = online_q.where(next_legal, ILLEGAL).argmax(dim=1, keepdim=True)
+    return reward + discount * next_q.gather(1, best).squeeze(1)
+
+
+def n_step_return(
+    reward: np.ndarray, terminated: np.ndarray, real: np.ndarray, gamma: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sum windows of steps [B, n], each up to its first step that is not real.
+
+    Gives the discounted reward, the discount of the value after it and the steps taken, each [B].
+    """
+    taken = np.logical_and.accumulate(real, axis=1)
+    length = taken.sum(axis=1)
+    powers = gamma ** np.arange(real.shape[1] + 1, dtype=np.float32)
+    # Only termination drops the bootstrap: the state at a time limit still has a value.
+    discount = powers[length] * ~(terminated & taken).any(axis=1)
+    return (reward * taken) @ powers[:-1], discount, length
+
+
+def epsilon_at(step: int, args: Args) -> float:
+    """The chance of a random action: a line from start_e to end_e, then flat."""
+    duration = args.exploration_fraction * args.total_timesteps
+    if step >= duration:
+        return args.end_e
+    return args.start_e + (args.end_e - args.start_e) * step / duration
+
+
+def dueling_q(value: Tensor, advantage: Tensor) -> Tensor:
+    """Q [B, A] from a state's value [B, 1] and advantages [B, A], centred to fix the split."""
+    return value + advantage - advantage.mean(dim=1, keepdim=True)
+
+
+class NoisyLinear(nn.Module):
+    """A linear layer with weights mu + sigma * noise, where the noise is an outer product."""
+
+    def __init__(self, inputs: int, outputs: int, sigma0: float) -> None:
+        super().__init__()
+        self.mu, self.sigma = nn.Linear(inputs, outputs), nn.Linear(inputs, outputs)
+        for parameter in self.sigma.parameters():
+            nn.init.constant_(parameter, sigma0 / math.sqrt(inputs))
+
+    def forward(self, x: Tensor, draws: int) -> Tensor:
+        """Apply with fresh noise: 0 draws for none, 1 for the whole batch, or B for one a row."""
+        if not draws:
+            return self.mu(x)
+        sizes = [self.mu.in_features, self.mu.out_features]
+        noise = torch.randn(draws, sum(sizes), device=x.device)
+        noise_in, noise_out = noise.abs().sqrt().copysign(noise).split(sizes, dim=1)
+        return self.mu(x) + self.sigma(x * noise_in) * noise_out
+
+
+class Agent(nn.Module):
+    def __init__(self, args: Args, spaces: Spaces) -> None:
+        super().__init__()
+        others = "ppo.py, vpg.py or reinforce.py"
+        require(not spaces.continuous, f"Q-learning needs discrete actions: for a Box use {others}")
+        self.encoder = Encoder(spaces, args.normalize_obs)
+        self.net = nn.Sequential()
+        sizes = (self.encoder.size, *args.hidden_sizes)
+        for inputs, outputs in pairwise(sizes):
+            self.net.append(nn.Linear(inputs, outputs))
+            if args.layer_norm:
+                self.net.append(nn.LayerNorm(outputs))
+            self.net.append(nn.ReLU())
+        self.value = NoisyLinear(sizes[-1], 1, args.sigma0)
+        self.advantage = NoisyLinear(sizes[-1], spaces.action_size, args.sigma0)
+        self.epsilon = args.end_e
+
+    def forward(self, obs: Obs, draws: int = 0) -> Tensor:
+        """The value [B, A] of each action, under this many fresh draws of noise."""
+        hidden = self.net(self.encoder(obs))
+        return dueling_q(self.value(hidden, draws), self.advantage(hidden, draws))
+
+    @torch.no_grad()
+    def act(self, obs: Obs, explore: bool = False) -> Tensor:
+        """The best legal action [B]; when exploring, a random legal one with chance epsilon."""
+        q = self(obs, draws=len(obs.mask) if explore else 0)  # each env explores in its own way
+        if explore and self.epsilon:
+            at_random = torch.rand(len(q), 1, device=q.device) < self.epsilon
+            q = torch.rand_like(q).where(at_random, q)
+        return q.where(obs.mask, ILLEGAL).argmax(dim=1)
+
+
+class Batch(NamedTuple):
+    """Transitions of up to n steps, [B] each."""
+
+    obs: Obs
+    action: Tensor
+    reward: Tensor  # the discounted sum over the steps
+    discount: Tensor  # of next_obs's value: gamma ** steps, or 0 after termination
+    next_obs: Obs
+
+
+class Replay:
+    """A ring of steps that holds each observation once: slot i's successor is slot i + N.
+
+    An episode's last observation and the newest one start no transition. Their slots are not
+    real, so they are never drawn, and n-step returns stop at them.
+    """
+
+    def __init__(self, args: Args, spaces: Spaces, device: torch.device) -> None:
+        self.args, self.device, self.stride = args, device, args.num_envs
+        self.size = size = (math.ceil(args.buffer_size / self.stride) + 2) * self.stride
+        slot = 4 * spaces.vector_size + math.prod(spaces.image_shape) + spaces.action_size + 14
+        home = storage_device(size * slot, device, "lower --buffer-size to shrink the replay")
+        self.obs = Obs(
+            torch.empty(size, spaces.vector_size, device=home),
+            torch.empty(size, *spaces.image_shape, dtype=torch.uint8, device=home),
+            torch.empty(size, spaces.action_size, dtype=torch.bool, device=home),
+        )
+        self.action, self.reward = np.zeros(size, np.int64), np.zeros(size, np.float32)
+        self.terminated, self.real = np.zeros(size, bool), np.zeros(size, bool)
+        self.written = 0  # slots, counting those since overwritten
+        self.rng = np.random.default_rng(args.seed)
+
+    def see(self, obs: Obs) -> None:
+        """Store the observations [N] that the next actions will be taken in."""
+        start = self.written % self.size
+        self.newest = slice(start, start + self.stride)
+        for column, part in zip(self.obs, obs, strict=True):
+            column[self.newest] = part
+        self.real[self.newest] = False
+        self.written += self.stride
+
+    def add(self, action: Tensor, step: Step) -> None:
+        self.action[self.newest] = action.cpu().numpy()
+        self.reward[self.newest] = step.reward
+        self.terminated[self.newest] = step.terminated
+        self.real[self.newest] = step.real
+        self.see(step.obs)
+
+    def sample(self) -> Batch:
+        """Draw a batch uniformly, with replacement, from the real slots."""
+        count, first = self.args.batch_size, np.empty(0, np.int64)
+        while len(first) < count:
+            drawn = self.rng.integers(min(self.written, self.size), size=2 * count)
+            first = np.concatenate([first, drawn[self.real[drawn]]])[:count]
+        window = (first[:, None] + self.stride * np.arange(self.args.n_step)) % self.size
+        reward, discount, length = n_step_return(
+            self.reward[window], self.terminated[window], self.real[window], self.args.gamma
+        )
+        last = (first + self.stride * length) % self.size
+        send = partial(torch.as_tensor, device=self.device)
+        action = send(self.action[first])
+        return Batch(self.read(first), action, send(reward), send(discount), self.read(last))
+
+    def read(self, slots: np.ndarray) -> Obs:
+        return self.obs.rows(torch.from_numpy(slots).to(self.obs.mask.device)).to(self.device)
+
+    def columns(self) -> dict[str, Tensor]:
+        arrays = ("action", "reward", "terminated", "real")
+        return self.obs._asdict() | {name: torch.from_numpy(getattr(self, name)) for name in arrays}
+
+    def state_dict(self) -> dict[str, Any]:
+        # Through numpy, because torch.save would write the whole storage behind a slice.
+        filled = {name: x[: self.written].cpu().numpy() for name, x in self.columns().items()}
+        state = {
+            "written": self.written,
+            "stride": self.stride,
+            "rng": self.rng.bit_generator.state,
+        }
+        return state | {name: torch.from_numpy(x) for name, x in filled.items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Refill, oldest first. The saved ring may have had another size or number of envs."""
+        by_age = np.roll(np.arange(len(state["real"])), -state["written"])
+        by_env = by_age.reshape(-1, state["stride"]).T.ravel()
+        dealt = by_env[len(by_env) % self.stride :].reshape(self.stride, -1)
+        slots = torch.from_numpy(dealt.T.ravel()[-self.size :])
+        for name, column in self.columns().items():
+            for part, source in zip(column.split(1024), slots.split(1024), strict=False):
+                part[: len(source)] = state[name][source]  # in parts, to need no second replay
+        self.written = len(slots)
+        self.real[self.written - self.stride : self.written] = False  # these have no successors
+        self.rng.bit_generator.state = state["rng"]
+
+
+def update(
+    agent: Agent, target: Agent, optimizer: Adam, batch: Batch, args: Args, rate_factor: float = 1.0
+) -> dict[str, Tensor]:
+    """One gradient step of Q towards its TD target."""
+    with torch.no_grad():
+        next_q, online_q = target(batch.next_obs, draws=1), agent(batch.next_obs, draws=1)
+        goal = td_target(batch.reward, batch.discount, next_q, batch.next_obs.mask, online_q)
+    q = agent(batch.obs, draws=1).gather(1, batch.action[:, None]).squeeze(1)
+    td_loss = F.mse_loss(q, goal) if args.loss == "mse" else F.huber_loss(q, goal)
+    optimizer.minimize(td_loss, rate_factor)
+    return {"td_loss": td_loss.detach(), "q_value": q.detach().mean()}
+
+
+@torch.no_grad()
+def sync_target(agent: Agent, target: Agent, tau: float) -> None:
+    """Move the target's weights the share tau of the way to the agent's, and copy its scaling."""
+    for old, new in zip(target.parameters(), agent.parameters(), strict=True):
+        old.lerp_(new, tau)
+    for old_buffer, new_buffer in zip(target.buffers(), agent.buffers(), strict=True):
+        old_buffer.copy_(new_buffer)
+
+
+def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) -> Result:
+    """Train on args.env_id, or on what env_fn makes. on_log gets each row of the log."""
+    with open_run(args, env_fn, on_log) as run:
+        args, envs = run.args, run.envs
+        agent = run.prepare(Agent(args, envs.spaces))
+        target = copy.deepcopy(agent)
+        kind = Adam if args.optimizer == "adam" else RMSprop
+        optimizer = kind(agent.parameters(), args.learning_rate, args.max_grad_norm)
+        replay = Replay(args, envs.spaces, run.device)
+        run.begin(target=target, optimizer=optimizer, replay=replay)
+        warm_up = min(args.learning_starts, args.total_timesteps // 2)
+
+        replay.see(envs.obs)
+        while run.going():
+            before, rate_factor, losses = envs.steps, run.rate_factor(), {}
+            agent.epsilon = 1.0 if before < warm_up else epsilon_at(before, args)
+            action = agent.act(envs.obs, explore=True)
+            replay.add(action, envs.step(action))
+
+            if envs.steps >= warm_up:
+                for _ in range(crossings(before, envs.steps, args.train_frequency)):
+                    batch = replay.sample()
+                    agent.encoder.observe(batch.obs)
+                    losses = update(agent, target, optimizer, batch, args, rate_factor)
+                for _ in range(crossings(before, envs.steps, args.target_network_frequency)):
+                    sync_target(agent, target, args.tau)
+            rates = {"epsilon": agent.epsilon, "learning_rate": optimizer.rate * rate_factor}
+            run.log(losses | rates)
+        return run.finish()
+
+
+# ==================================================================================================
+# The algorithm ends here. The rest is plumbing: flags, networks, spaces, envs, files and the run.
+# ==================================================================================================
+
+FORMAT_VERSION = 1
+STEP_CAP = 10_000  # the time limit for an env that declares none
+MAX_CHOICES = 65_536  # the most joint actions, and the widest one-hot input
+MIN_FRAME_SIDE = 36  # the smallest image that the Nature CNN takes
+ENV_FLAGS = ("env_id", "env_kwargs", "max_episode_steps", "vector_mode")
+RUN_FILES = ("args.json", "metrics.jsonl", "policy.pt", "checkpoint.pt", "result.json")
+
+EnvFn = Callable[[], gym.Env]
+OnLog = Callable[[dict[str, Any]], object]
+
+
+class InputError(ValueError):
+    """A flag, file or env that cannot be used. The exit status is 2."""
+
+
+class RunError(RuntimeError):
+    """A fault that ends a run and needs no traceback. The exit status is 1."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+# --- Flags ----------------------------------------------------------------------------------------
+
+
+def flag_type(metavar: str, parse: Callable[[str], Any]) -> Any:
+    """Tell tyro to read a flag's one word with parse."""
+    return tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1,
+        metavar=metavar,
+        instance_from_str=lambda words: parse(words[0]),
+        is_instance=lambda value: True,
+        str_from_instance=lambda value: [json.dumps(value)],
+    )
+
+
+def parse_count(word: str) -> int:
+    require(float(word).is_integer(), f"{word} is not a whole number")
+    return int(float(word))
+
+
+Count = Annotated[int, flag_type("INT", parse_count)]  # takes 1e6
+Json = Annotated[dict[str, Any], flag_type("JSON", json.loads)]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def check_range(args: Args, low: float, high: float, *names: str) -> None:
+    """Refuse a field outside [low, high], unless it is None."""
+    allowed = f"at least {low}" if high == math.inf else f"between {low} and {high}"
+    for name in names:
+        value = getattr(args, name)
+        require(value is None or low <= value <= high, f"{flag(name)} must be {allowed}: {value}")
+
+
+def check_run_flags(args: Args) -> None:
+    """Check the flags that mean the same whatever the algorithm."""
+    for name, hint in get_type_hints(Args).items():
+        value = getattr(args, name)
+        if hint is int:  # Python callers write 1e6 too
+            require(float(value).is_integer(), f"{flag(name)} must be a whole number: {value}")
+            setattr(args, name, int(value))
+        elif get_origin(hint) is Literal:
+            require(value in get_args(hint), f"{flag(name)} must be one of {get_args(hint)}")
+    args.hidden_sizes, args.env_id = tuple(args.hidden_sizes), args.env_id or ""
+    check_range(args, 0, 2**63 - 1, "seed")
+    check_range(args, 0, math.inf, "threads", "eval_episodes", "checkpoint_seconds")
+    check_range(args, 0, math.inf, "max_grad_norm")
+    check_range(args, 1, math.inf, "num_envs", "max_episode_steps")
+    require(0 < args.learning_rate < math.inf, "--learning-rate must be above 0 and finite")
+    require(all(size > 0 for size in args.hidden_sizes), "--hidden-sizes must all be above 0")
+    require(isinstance(args.env_kwargs, dict), '--env-kwargs takes a JSON object: {"name": 1}')
+    sources = [args.resume, args.init_from, args.evaluate]
+    require(sum(map(bool, sources)) <= 1, "give only one of --resume, --init-from and --evaluate")
+    require(args.evaluate or not args.render, "--render needs --evaluate POLICY")
+
+
+def plain_flags(args: Args) -> dict[str, Any]:
+    """The flags in JSON's types, which are also safe for torch.load."""
+
+    def plain(value: Any) -> Any:
+        require(isinstance(value, Path | np.generic | np.ndarray), f"use env_fn to pass {value!r}")
+        return str(value) if isinstance(value, Path) else value.tolist()
+
+    return json.loads(json.dumps(asdict(args), default=plain))
+
+
+def saved_flags(args: Args) -> dict[str, Any]:
+    """The flags that --resume, --evaluate or --init-from take from their file."""
+    saved = load_source(args)
+    if not saved:
+        return {}
+    if args.init_from:
+        return {name: saved["args"][name] for name in ENV_FLAGS + NETWORK if name in saved["args"]}
+    left_out = {"run_dir", "resume", "init_from", "evaluate", "render"}
+    if args.evaluate:
+        left_out |= {"device", "threads"}  # the policy may have moved to another machine
+    known = vars(args).keys() - left_out
+    return {name: value for name, value in saved["args"].items() if name in known}
+
+
+class TypedArgs(Args):
+    """Args from the command line, where the typed flags already lie over the saved ones."""
+
+    def __post_init__(self) -> None:
+        """Left to parse_args, because tyro would spread the message over five lines."""
+
+
+def with_saved_flags(args: Args) -> Args:
+    """Fill from the saved run each field that a Python caller left at its default."""
+    if isinstance(args, TypedArgs):
+        return args
+    defaults = vars(Args())
+    changed = {name: value for name, value in vars(args).items() if value != defaults[name]}
+    return Args(**saved_flags(args) | changed)
+
+
+def parse_args(argv: Sequence[str] | None = None) -> Args:
+    """Read the command line twice: to find the saved run, then with its flags as defaults."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in ("resume", "init_from", "evaluate"):
+        finder.add_argument(flag(name), f"--{name}", nargs="?")
+    source = Args(**vars(finder.parse_known_args(words)[0]))
+    defaults = TypedArgs(**saved_flags(source))
+    args = tyro.cli(TypedArgs, args=words, default=defaults, description=Args.__doc__)
+    Args.__post_init__(args)
+    return args
+
+
+# --- Network parts --------------------------------------------------------------------------------
+
+
+def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(layer.weight, gain)
+    nn.init.constant_(layer.bias, 0.01 * gain)  # at 0, an all-zero input would pass no gradient
+    return layer
+
+
+def conv_net(shape: Sequence[int]) -> tuple[nn.Module, int]:
+    """The Nature CNN for frames or 3x3 convolutions for small boards, and its output's width."""
+    if min(shape[1:]) >= MIN_FRAME_SIDE:
+        channels, width = [shape[0], 32, 64, 64], 512
+        windows = [(8, 4, 0), (4, 2, 0), (3, 1, 0)]  # kernel, stride, padding
+    else:
+        channels, width = [shape[0], 16, 16], 64
+        windows = [(3, 1, 1), (3, 1, 1)]
+    net = nn.Sequential()
+    for (inputs, outputs), window in zip(pairwise(channels), windows, strict=True):
+        conv = nn.Conv2d(inputs, outputs, *window)
+        nn.init.orthogonal_(conv.weight, math.sqrt(2))
+        net.append(conv).append(nn.ReLU(inplace=True))
+    flat = net(torch.zeros(1, *shape)).numel()
+    return net.append(nn.Flatten()).append(linear(flat, width)).append(nn.ReLU()), width
+
+
+class Moments(nn.Module):
+    """The running mean and standard deviation of all rows seen so far."""
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.count = nn.Buffer(torch.zeros((), dtype=torch.float64))
+        self.mean = nn.Buffer(torch.zeros(shape))
+        self.std = nn.Buffer(torch.ones(shape))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return (rows - self.mean) / self.std
+
+    def observe(self, rows: Tensor) -> None:
+        share = (len(rows) / self.count.add_(len(rows))).float()
+        mean = rows.mean(dim=0)
+        within = torch.lerp(self.std.square(), (rows - mean).square().mean(dim=0), share)
+        between = share * (1 - share) * (mean - self.mean).square()
+        self.mean.lerp_(mean, share)
+        self.std.copy_((within + between).sqrt().clamp(min=1e-4))
+
+
+class Encoder(nn.Module):
+    """Turns an observation into features [B, size]: the scaled vector beside the image's code."""
+
+    def __init__(self, spaces: Spaces, normalize: bool, make_cnn: Callable = conv_net) -> None:
+        super().__init__()
+        self.size = spaces.vector_size
+        self.moments = Moments(self.size) if normalize and self.size else None
+        self.cnn = None
+        if spaces.image_shape[0]:
+            self.cnn, width = make_cnn(spaces.image_shape)
+            self.size += width
+            # Boards hold small codes, which a division by 255 would all but erase.
+            self.brightest = nn.Buffer(torch.tensor(255.0 if spaces.has_frames else 1.0))
+
+    def forward(self, obs: Obs) -> Tensor:
+        vector = obs.vector if self.moments is None else self.moments(obs.vector).clamp(-10, 10)
+        if self.cnn is None:
+            return vector
+        image = obs.image.contiguous(memory_format=torch.channels_last)  # faster convolutions
+        return torch.cat([vector, self.cnn(image / self.brightest)], dim=1)
+
+    def observe(self, obs: Obs) -> None:
+        """Adapt the scaling to these observations. Nothing else changes it."""
+        if self.moments is not None:
+            self.moments.observe(obs.vector)
+        if self.cnn is not None:
+            self.brightest.clamp_(min=obs.image.amax().float())
+
+
+class Adam(nn.Module):
+    """Adam with gradient clipping, on one flat vector that the parameters become views of.
+
+    On small networks torch.optim.Adam spends more time on bookkeeping than on arithmetic.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor], rate: float, max_grad_norm: float) -> None:
+        super().__init__()
+        self.params, self.rate, self.max_grad_norm = list(parameters), rate, max_grad_norm
+        self.weights = nn.utils.parameters_to_vector(self.params).detach()
+        nn.utils.vector_to_parameters(self.weights, self.params)
+        self.mean = nn.Buffer(torch.zeros_like(self.weights))
+        self.square = nn.Buffer(torch.zeros_like(self.weights))
+        self.steps = nn.Buffer(self.weights.new_zeros(()))
+
+    def minimize(self, loss: Tensor, rate_factor: float = 1.0) -> None:
+        """Take one step down the loss, at rate_factor times the learning rate."""
+        grad = torch.cat([part.reshape(-1) for part in torch.autograd.grad(loss, self.params)])
+        if self.max_grad_norm:
+            grad /= (torch.linalg.vector_norm(grad) / self.max_grad_norm).clamp_(min=1)
+        self.descend(grad, self.rate * rate_factor)
+
+    def descend(self, grad: Tensor, rate: float) -> None:
+        adam(
+            params=[self.weights],
+            grads=[grad],
+            exp_avgs=[self.mean],
+            exp_avg_sqs=[self.square],
+            max_exp_avg_sqs=[],
+            state_steps=[self.steps],
+            lr=rate,
+            beta1=0.9,
+            beta2=0.999,
+            eps=1e-8,
+            weight_decay=0.0,
+            amsgrad=False,
+            maximize=False,
+            fused=True,
+        )
+
+
+class RMSprop(Adam):
+    """The same flat vector and clipping, with RMSprop's step."""
+
+    def descend(self, grad: Tensor, rate: float) -> None:
+        self.square.lerp_(grad.square(), 0.01)
+        self.weights.addcdiv_(grad, self.square.sqrt() + 1e-8, value=-rate)
+
+
+# --- Spaces ---------------------------------------------------------------------------------------
+
+
+class Obs(NamedTuple):
+    """A batch of observations. A part that the env lacks has width 0."""
+
+    vector: Tensor  # [B, V] float32
+    image: Tensor  # [B, C, H, W] uint8
+    mask: Tensor  # [B, A] bool, true for a legal action
+
+    def to(self, device: torch.device) -> Obs:
+        return Obs(self.vector.to(device), self.image.to(device), self.mask.to(device))
+
+    def rows(self, index: Tensor) -> Obs:
+        return Obs(*(part.index_select(0, index) for part in self))
+
+
+@dataclass
+class Leaf:
+    """One array of a space, as plain data. Equal leaves fit the same network."""
+
+    path: tuple[str | int, ...]  # the keys that lead to it through Dict and Tuple spaces
+    kind: Literal["real", "choice", "image", "mask"]
+    shape: tuple[int, ...]
+    sizes: tuple[int, ...] = ()  # of a choice: how many values each entry has
+    starts: tuple[int, ...] = ()  # and the first of them
+
+    def __str__(self) -> str:
+        name = "".join(f"{key}/" for key in self.path)
+        values = f" of {list(self.sizes)} from {list(self.starts)}" if self.sizes else ""
+        return f"{name}{self.kind}{list(self.shape)}{values}"
+
+
+def flat(values: Any) -> tuple[Any, ...]:
+    return tuple(np.ravel(values).tolist())
+
+
+def leaves(space: gym.Space, path: tuple[str | int, ...] = ()) -> list[Leaf]:
+    """The arrays of a space, with Dict keys in sorted order."""
+    if isinstance(space, gym.spaces.Dict):
+        return [leaf for key in sorted(space) for leaf in leaves(space[key], (*path, key))]
+    if isinstance(space, gym.spaces.Tuple):
+        return [leaf for i, part in enumerate(space) for leaf in leaves(part, (*path, i))]
+    if np.dtype(space.dtype).kind == "U":
+        warnings.warn(f"the text field {list(path)} is left out of the observation", stacklevel=1)
+        return []
+    shape = flat(space.shape or ())
+    if path[-1:] == ("action_mask",):
+        return [Leaf(path, "mask", shape)]
+    if isinstance(space, gym.spaces.Discrete):
+        return [Leaf(path, "choice", shape, flat(space.n), flat(space.start))]
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return [Leaf(path, "choice", shape, flat(space.nvec), flat(space.start))]
+    known = isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary)
+    require(known, f"{type(space).__name__} spaces are not supported: wrap the env to give a Box")
+    picture = len(shape) > 2 or (len(shape) == 2 and min(shape) >= MIN_FRAME_SIDE)
+    return [Leaf(path, "image" if picture and space.dtype == np.uint8 else "real", shape)]
+
+
+def channels_first(images: np.ndarray) -> np.ndarray:
+    """Images [B, H, W], [B, ..., C, H, W] or [B, ..., H, W, C] as [B, C, H, W]."""
+    first, middle, last = images.shape[-3:]
+    if images.ndim > 3 and middle != last and (first == middle or last < first):
+        images = np.moveaxis(images, -1, -3)
+    return images.reshape(len(images), -1, *images.shape[-2:])
+
+
+def one_hot(values: np.ndarray, leaf: Leaf) -> np.ndarray:
+    index = values.reshape(len(values), -1) - leaf.starts
+    if not ((index >= 0) & (index < leaf.sizes) & (index % 1 == 0)).all():
+        raise InputError(f"an observation is outside its space, {leaf}: {flat(values)[:8]}")
+    codes = np.zeros((len(values), sum(leaf.sizes)), np.float32)
+    offsets = np.cumsum(leaf.sizes) - leaf.sizes
+    codes[np.arange(len(values))[:, None], index.astype(np.int64) + offsets] = 1
+    return codes
+
+
+class Spaces:
+    """Translates between an env's observations and actions and the agent's tensors."""
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        self.description = description
+        self.leaves = [Leaf(**leaf) for leaf in description["observation"]]
+        self.action = Leaf(**description["action"])
+        self.dtype = np.dtype(description["action_dtype"])
+        self.low, self.high = np.array(description["action_bounds"], np.float64)
+
+        hot = sum(sum(leaf.sizes) for leaf in self.leaves)
+        require(hot <= MAX_CHOICES, f"{hot:,} one-hot inputs exceed {MAX_CHOICES:,}: use a Box")
+        reals = sum(math.prod(leaf.shape) for leaf in self.leaves if leaf.kind == "real")
+        self.vector_size = hot + reals
+        images = [np.empty((1, *leaf.shape)) for leaf in self.leaves if leaf.kind == "image"]
+        shapes = [channels_first(image).shape[1:] for image in images] or [(0, 0, 0)]
+        require(len({shape[1:] for shape in shapes}) == 1, f"images differ in size: {shapes}")
+        self.image_shape = (sum(shape[0] for shape in shapes), *shapes[0][1:])
+        self.has_frames = min(self.image_shape[1:]) >= MIN_FRAME_SIDE
+        require(self.vector_size or images, "the observation holds no numbers to learn from")
+
+        self.continuous = self.action.kind == "real"
+        size = self.action_size = math.prod(self.action.sizes or self.action.shape)
+        require(size <= MAX_CHOICES, f"{size:,} joint actions exceed {MAX_CHOICES:,}: offer fewer")
+        if not self.continuous:  # row i holds the env's form of joint action i
+            table = np.indices(self.action.sizes).reshape(-1, size).T + self.action.starts
+            self.choices = table.reshape(size, *self.action.shape).astype(self.dtype)
+
+    @classmethod
+    def of(cls, observation: gym.Space, action: gym.Space) -> Spaces:
+        shape, bounds = flat(action.shape or ()), ((), ())
+        if isinstance(action, gym.spaces.Box):
+            leaf, bounds = Leaf((), "real", shape), (flat(action.low), flat(action.high))
+        elif isinstance(action, gym.spaces.MultiBinary):
+            leaf = Leaf((), "choice", shape, flat(np.full(shape, 2)), flat(np.full(shape, 0)))
+        else:
+            known = isinstance(action, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
+            require(known, f"actions must be Discrete, MultiDiscrete, MultiBinary or Box: {action}")
+            (leaf,) = leaves(action)
+        description = {
+            "observation": [asdict(part) for part in leaves(observation)],
+            "action": asdict(leaf),
+            "action_dtype": str(action.dtype),
+            "action_bounds": bounds,
+        }
+        return cls(description)
+
+    def __str__(self) -> str:
+        inputs = ", ".join(str(leaf) for leaf in self.leaves if leaf.kind != "mask")
+        return f"observations {inputs} and actions {self.action}"
+
+    def encode(self, raw: Any, mask: Any, batch: tuple[int, ...]) -> Obs:
+        """Copy raw observations into tensors. batch is (N,), or () for a single observation."""
+        rows = math.prod(batch)
+        vectors, images = [], []
+        legal = np.ones((rows, self.action_size), bool)
+        masks = [] if mask is None else [mask]
+        for leaf in self.leaves:
+            value = np.asarray(reduce(getitem, leaf.path, raw))
+            if value.shape != batch + leaf.shape:
+                raise InputError(f"an observation has the shape {value.shape}, not that of {leaf}")
+            if leaf.kind == "real":
+                vectors.append(value.reshape(rows, -1))
+            elif leaf.kind == "choice":
+                vectors.append(one_hot(value.reshape(rows, -1), leaf))
+            elif leaf.kind == "image":
+                images.append(channels_first(value.reshape(rows, *leaf.shape)))
+            else:
+                masks.append(value)
+        for given in masks:
+            fits = np.size(given) == legal.size and not self.continuous
+            require(fits, f"action_mask needs one entry for each of {legal.shape[1]} choices")
+            legal &= np.asarray(given, bool).reshape(legal.shape)
+        vector = (
+            np.concatenate(vectors, 1, dtype=np.float32) if vectors else np.empty((rows, 0), "f")
+        )
+        image = np.concatenate(images, 1) if images else np.empty((rows, 0, 0, 0), np.uint8)
+        return Obs(torch.from_numpy(vector), torch.from_numpy(image), torch.from_numpy(legal))
+
+    def decode(self, action: np.ndarray) -> np.ndarray:
+        """The agent's actions, [B] or [B, A], as the env takes them."""
+        if not self.continuous:
+            return self.choices[action]
+        action = np.clip(action if self.dtype.kind == "f" else action.round(), self.low, self.high)
+        return action.reshape(len(action), *self.action.shape).astype(self.dtype)
+
+
+# --- Envs -----------------------------------------------------------------------------------------
+
+
+def make_env(args: Args, env_fn: EnvFn | None, parent_pid: int) -> gym.Env:
+    """One env, always with a time limit."""
+    if os.getpid() != parent_pid:  # a worker must live until its parent has saved
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    limit = args.max_episode_steps
+    if env_fn:
+        env = gym.wrappers.TimeLimit(env_fn(), limit) if limit else env_fn()
+    else:
+        options: dict[str, Any] = {"max_episode_steps": limit} | args.env_kwargs
+        if args.render:
+            options["render_mode"] = "human"
+        env = gym.make(args.env_id, **options)
+    if env.has_wrapper_attr("_max_episode_steps"):
+        return env
+    notice = f"the env declares no time limit, so a cap of {STEP_CAP:,} steps is used"
+    warnings.warn(f"{notice}; --max-episode-steps sets another", stacklevel=1)
+    return gym.wrappers.TimeLimit(env, STEP_CAP)
+
+
+def make_native_envs(args: Args, count: int) -> gym.vector.VectorEnv | None:
+    """The env's own vector form, if it has one that is known to end its episodes."""
+    module, _, name = args.env_id.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    spec, limit = gym.registry.get(name), args.max_episode_steps
+    if not spec or not spec.vector_entry_point or args.vector_mode != "auto" or args.render:
+        return None
+    options: dict[str, Any] = {}
+    if str(spec.vector_entry_point).startswith("ale_py"):
+        options["reward_clipping"] = False  # clipping would also change the reported returns
+        if limit:
+            options["max_num_frames_per_episode"] = limit * args.env_kwargs.get("frameskip", 4)
+    elif spec.max_episode_steps:
+        options["max_episode_steps"] = limit or spec.max_episode_steps
+    else:
+        return None
+    return gym.make_vec(name, count, **options | args.env_kwargs)
+
+
+def make_envs(args: Args, env_fn: EnvFn | None, count: int) -> gym.vector.VectorEnv:
+    require(env_fn or args.env_id, "the saved run names no env: give --env-id, or env_fn in Python")
+    if ":" in args.env_id and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    make = partial(make_env, args, env_fn, os.getpid())
+    try:
+        native = None if env_fn else make_native_envs(args, count)
+        if native is not None:
+            return native
+        if args.vector_mode == "async":
+            # Text fields rule out shared memory. Without it, gymnasium's workers keep a pending
+            # autoreset across reset(), so each env does its own.
+            makers = [lambda: gym.wrappers.Autoreset(make())] * count
+            return gym.vector.AsyncVectorEnv(makers, shared_memory=False, autoreset_mode="Disabled")
+        return gym.vector.SyncVectorEnv([make] * count, copy=False)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+        if not env_fn and isinstance(error, gym.error.Error | ModuleNotFoundError):
+            raise InputError(f"--env-id {args.env_id}: {cause}") from error
+        bad_call = isinstance(error, TypeError) and "__init__()" in cause
+        if not env_fn and (bad_call or (args.env_kwargs and ":" not in args.env_id)):
+            raise InputError(f"--env-kwargs {args.env_kwargs} do not fit: {cause}") from error
+        raise  # a fault in the user's env keeps its traceback
+
+
+class Step(NamedTuple):
+    """What one step of N envs gave. The arrays are [N]."""
+
+    obs: Obs  # where an episode ended, its true last observation
+    reward: np.ndarray
+    terminated: np.ndarray
+    ended: np.ndarray  # terminated or truncated
+    real: np.ndarray  # false for the step after an end, which only resets the env
+
+
+class Envs:
+    """Parallel envs that take and give tensors, check them, and count steps and episodes."""
+
+    def __init__(self, args: Args, env_fn: EnvFn | None, count: int, cleanup: ExitStack) -> None:
+        self.vector = make_envs(args, env_fn, count)
+        self.workers = getattr(self.vector, "processes", [])
+        self.waiting = False  # true from a call into the envs until their answer
+        cleanup.callback(self.close)
+        self.spaces = Spaces.of(
+            self.vector.single_observation_space, self.vector.single_action_space
+        )
+        self.count, self.device = count, torch.device("cpu")
+        self.steps = self.episodes = 0
+        self.finished: list[tuple[float, int]] = []  # return and length, until someone takes them
+
+    def reset(self, seed: Sequence[int] = (), once: bool = False) -> None:
+        """Start new episodes. With once, an env's steps are not real after its first episode."""
+        # Env i is seeded with first + i, so neighbouring seeds are hashed far apart.
+        first = int(np.random.SeedSequence(seed).generate_state(1)[0]) // 4 if seed else None
+        raw, info = self.call(self.vector.reset, seed=first)
+        self.once, self.playing = once, np.ones(self.count, bool)
+        self.returns, self.lengths = np.zeros(self.count), np.zeros(self.count, np.int64)
+        self.obs = self.observe(raw, info, ended=~self.playing)
+
+    def step(self, action: Tensor) -> Step:
+        sent = self.spaces.decode(action.cpu().numpy())
+        raw, reward, terminated, truncated, info = self.call(self.vector.step, sent)
+        real, ended = self.playing, np.logical_or(terminated, truncated)
+        reward = np.where(real, reward, 0.0)
+        self.steps += int(np.count_nonzero(real))
+        self.check_finite("reward", reward)
+        self.obs = self.observe(raw, info, ended)
+        self.returns += reward
+        self.lengths += real
+        for i in (ended & real).nonzero()[0]:
+            self.finished.append((float(self.returns[i]), int(self.lengths[i])))
+            self.episodes += 1
+            self.returns[i] = self.lengths[i] = 0
+        self.playing = real & ~ended if self.once else ~ended
+        return Step(self.obs, reward, terminated.astype(bool), ended, real)
+
+    def observe(self, raw: Any, info: dict[str, Any], ended: np.ndarray) -> Obs:
+        mask = info.get("action_mask")
+        if mask is not None and (mask.dtype == object or not np.all(info.get("_action_mask", 1))):
+            # Lists come as objects, and an env that gave no mask this time allows everything.
+            rows = zip(mask, info["_action_mask"], strict=True)
+            mask = [row if given and row is not None else True for row, given in rows]
+            mask = np.stack(np.broadcast_arrays(*mask)) if any(map(np.ndim, mask)) else None
+        obs = self.spaces.encode(raw, mask, (self.count,))
+        self.check_finite("observation", obs.vector.numpy())
+        legal = obs.mask.numpy()
+        if np.count_nonzero(legal) < legal.size:
+            stuck = ~legal.any(axis=1)
+            if (stuck & ~ended).any():
+                raise RunError(f"action_mask allows no action in a live state at step {self.steps}")
+            legal[stuck] = True
+        return obs.to(self.device)
+
+    def check_finite(self, name: str, values: np.ndarray) -> None:
+        if np.count_nonzero(np.isfinite(values)) < values.size:
+            raise RunError(f"the env gave a NaN or infinite {name} at step {self.steps}")
+
+    def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self.waiting = True
+        try:
+            answer = method(*args, **kwargs)
+        except (EOFError, ConnectionError) as error:
+            if None in getattr(self.vector, "parent_pipes", [None]):
+                raise  # the env's own error: gymnasium drops the pipe of a worker that raised
+            raise RunError(f"an env's worker process died at step {self.steps}") from error
+        self.waiting = False
+        return answer
+
+    def close(self) -> None:
+        if self.workers and (self.waiting or not all(w.is_alive() for w in self.workers)):
+            for worker in self.workers:  # gymnasium would wait for their answers for ever
+                worker.kill()
+                worker.join()
+            self.vector.closed = True
+        self.vector.close()
+
+
+def set_up_torch(args: Args, spaces: Spaces, cleanup: ExitStack) -> torch.device:
+    """Choose threads and device. Only frames gain from more than one thread, or from a GPU."""
+    cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+    torch.set_num_threads(args.threads or (torch.get_num_threads() if spaces.has_frames else 1))
+    torch.manual_seed(args.seed)
+    wanted = args.device == "cuda" or (args.device == "auto" and spaces.has_frames)
+    found = wanted and torch.cuda.is_available()
+    require(found or args.device != "cuda", "--device cuda: torch finds no GPU; use --device cpu")
+    return torch.device("cuda" if found else "cpu")
+
+
+def storage_device(size: int, device: torch.device, mend: str) -> torch.device:
+    """Where size bytes of observations go: on the GPU if they fit well, else in main memory."""
+    if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 2:
+        return device
+    memory = math.inf
+    with suppress(AttributeError):  # Windows has no sysconf
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):  # a container may be allowed less
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    require(size < 0.9 * memory, f"{size / 1e9:,.1f} GB do not fit in {memory / 1e9:,.1f}: {mend}")
+    return torch.device("cpu")
+
+
+# --- Files ----------------------------------------------------------------------------------------
+
+
+def save(path: Path, content: dict[str, Any]) -> None:
+    """Write beside the target, then rename, so that a failure leaves the old file whole."""
+    draft = path.with_name(path.name + ".tmp")
+    try:
+        with draft.open("wb") as file:
+            if path.suffix == ".json":
+                file.write(json.dumps(content, indent=2).encode() + b"\n")
+            else:
+                torch.save(content, file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except (OSError, RuntimeError) as error:
+        draft.unlink(missing_ok=True)
+        cause = error.__context__ or error  # torch hides a full disk behind an error of its own
+        raise RunError(f"cannot write {path}, so the earlier files stay: {cause}") from error
+
+
+def load(path: Path, any_algorithm: bool = False) -> dict[str, Any]:
+    """Read a policy or checkpoint without running any code from it."""
+    require(path.is_file(), f"{path} is not a file: give the path of a policy.pt or checkpoint.pt")
+    require(path.stat().st_size, f"{path} is empty")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            damaged = archive.testzip()  # torch.load checks no checksum
+        saved = None if damaged else torch.load(path, "cpu", weights_only=True, mmap=True)
+    except PermissionError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from error
+    except Exception as error:  # a bad file can raise almost any type
+        with path.open("rb") as file:
+            cut = file.read(2) == b"PK" and not zipfile.is_zipfile(path)
+        cause = "is cut short" if cut else "is not a policy or checkpoint of these scripts"
+        raise InputError(f"{path} {cause}") from error
+    require(not damaged, f"{path} is damaged: the checksum of {damaged} is wrong")
+    if not isinstance(saved, dict) or not isinstance(saved.get("format_version"), int):
+        raise InputError(f"{path} is not a policy or checkpoint of these scripts")
+    version, algorithm = saved["format_version"], saved.get("algorithm")
+    require(version <= FORMAT_VERSION, f"{path} has the newer format_version {version}: update")
+    require(saved.keys() >= {"args", "spaces", "weights"}, f"{path} is not a policy: no weights")
+    require(any_algorithm or algorithm == ALGORITHM, f"{path} is from {algorithm}: use that script")
+    return saved
+
+
+def load_source(args: Args) -> dict[str, Any]:
+    """The file that --resume, --evaluate or --init-from names, if any."""
+    if args.resume:
+        path = Path(args.resume) / "checkpoint.pt"
+        require(os.path.isfile(path), f"--resume takes a run folder, and {path} does not exist")
+        saved = load(path)
+        require("parts" in saved, f"{path} is a policy, not a checkpoint: use --init-from")
+        return saved
+    source = args.evaluate or args.init_from
+    return load(Path(source), any_algorithm=bool(args.init_from)) if source else {}
+
+
+def policy_file(agent: Agent, args: Args, spaces: Spaces) -> dict[str, Any]:
+    weights = {name: value.to("cpu", copy=True) for name, value in agent.state_dict().items()}
+    return {
+        "format_version": FORMAT_VERSION,
+        "algorithm": ALGORITHM,
+        "args": plain_flags(args),
+        "spaces": spaces.description,
+        "weights": weights,
+    }
+
+
+def load_weights(agent: Agent, args: Args, spaces: Spaces, saved: dict[str, Any]) -> None:
+    """Put saved weights into an agent that was built for the same spaces and network."""
+    source = args.resume or args.evaluate or args.init_from
+    theirs, flags = Spaces(saved["spaces"]), plain_flags(args)
+    require(str(theirs) == str(spaces), f"{source} is for other spaces, {theirs}; here: {spaces}")
+    for name in NETWORK:
+        old = saved["args"].get(name, flags[name])
+        require(old == flags[name], f"{flag(name)} would change the network: {source} has {old}")
+
+    def acting(weights: dict[str, Tensor]) -> dict[str, torch.Size]:
+        return {key: value.shape for key, value in weights.items() if not key.startswith("critic.")}
+
+    fits = acting(saved["weights"]) == acting(agent.state_dict())
+    origin = f"{saved['algorithm']}.py, --cnn {saved['args'].get('cnn', 'nature')}"
+    require(fits, f"{source} holds a network ({origin}) that {ALGORITHM}.py cannot build")
+    agent.load_state_dict(saved["weights"], strict=False)  # either side may lack a critic
+
+
+def rng_state(device: torch.device) -> dict[str, Tensor]:
+    cuda = {"cuda": torch.cuda.get_rng_state()} if device.type == "cuda" else {}
+    return {"cpu": torch.get_rng_state()} | cuda
+
+
+def set_rng_state(state: dict[str, Tensor], device: torch.device) -> None:
+    torch.set_rng_state(state["cpu"])
+    if device.type == "cuda" and "cuda" in state:
+        torch.cuda.set_rng_state(state["cuda"])
+
+
+class Folder:
+    """A run's folder and its log, held by one process at a time."""
+
+    def __init__(self, args: Args, step: int, cleanup: ExitStack) -> None:
+        env = re.sub(r"[^\w.-]+", "-", args.env_id or "custom")
+        name = f"runs/{env}__{ALGORITHM}__{args.seed}__{datetime.now():%Y%m%d-%H%M%S-%f}"
+        self.path = Path(args.resume or args.run_dir or name)
+        moved = args.run_dir and Path(args.run_dir).resolve() != self.path.resolve()
+        require(not moved, "--resume goes on in its own folder: drop --run-dir, or copy the folder")
+        found = not args.tensorboard or importlib.util.find_spec("tensorboard")
+        require(found, "--tensorboard needs a package: pip install tensorboard")
+        try:
+            self.claim(bool(args.resume), cleanup)
+        except OSError as error:
+            raise InputError(f"--run-dir {self.path} cannot be written: {error}") from error
+        self.last_step = self.cut_log(step)
+        self.board = None
+        if args.tensorboard:
+            from torch.utils.tensorboard import SummaryWriter
+
+            self.board = SummaryWriter(self.path, purge_step=step + 1)
+            cleanup.callback(self.board.close)
+
+    def claim(self, resume: bool, cleanup: ExitStack) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        files = [self.path / name for name in RUN_FILES]
+        taken = not resume and any(file.exists() and file.stat().st_size for file in files)
+        require(not taken, f"--run-dir {self.path} is taken: name another, or use --resume")
+        self.log = cleanup.enter_context((self.path / "metrics.jsonl").open("a+b", buffering=0))
+        if sys.platform != "win32":
+            try:
+                os.lockf(self.log.fileno(), os.F_TLOCK, 0)
+            except (BlockingIOError, PermissionError):
+                raise InputError(f"{self.path} is in use by a run that is still going") from None
+            except OSError:
+                pass  # some network file systems have no locks
+
+    def cut_log(self, step: int) -> int:
+        """Drop a torn row and the rows after step, which will be run again. Give the last step."""
+        self.log.seek(0)
+        size, last = 0, -1
+        for line in self.log.read().splitlines(keepends=True):
+            match = re.match(rb'\{"step": (\d+),.*\}\r?\n', line)
+            if not match or int(match[1]) > step:
+                break
+            size, last = size + len(line), int(match[1])
+        self.log.truncate(size)
+        return last
+
+    def write(self, row: dict[str, Any]) -> None:
+        try:
+            self.log.write(json.dumps(row).encode() + b"\n")
+        except OSError as error:
+            raise RunError(f"cannot write {self.log.name}: {error}") from error
+        self.last_step = row["step"]
+        if self.board:
+            for name, value in row.items():
+                if name != "step" and value is not None:
+                    self.board.add_scalar(name, value, row["step"])
+
+    def save(self, policy: dict[str, Any], state: dict[str, Any]) -> None:
+        if not all(value.isfinite().all() for value in policy["weights"].values()):
+            raise RunError(f"the weights are NaN or infinite at step {state['steps']}")
+        save(self.path / "checkpoint.pt", policy | state)
+        (self.path / "result.json").unlink(missing_ok=True)  # it spoke of the last policy
+        save(self.path / "policy.pt", policy)
+        versions = {module.__name__: module.__version__ for module in (torch, np, gym, tyro)}
+        about = {"algorithm": ALGORITHM, "format_version": FORMAT_VERSION, "versions": versions}
+        save(self.path / "args.json", policy["args"] | about)
+
+    def conclude(self, steps: int, seconds: float, returns: list[float]) -> Result:
+        summary = {"steps": steps, "train_seconds": seconds, "eval_returns": returns}
+        save(self.path / "result.json", summary | {"eval_return_mean": mean_or_none(returns)})
+        policy = self.path / "policy.pt"
+        report(returns)
+        print(f"run folder: {self.path}")
+        print(f"to watch it: {command('--evaluate', policy, '--render')}", flush=True)
+        return Result(load_policy(policy), returns, steps, self.path)
+
+
+# --- Playing a policy -----------------------------------------------------------------------------
+
+
+@dataclass
+class Policy:
+    """A trained agent that takes one raw observation and gives one action for env.step."""
+
+    agent: Agent
+    spaces: Spaces
+
+    def __call__(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
+        encoded = self.spaces.encode(obs, mask, ())
+        require(encoded.mask.any(), "the mask allows no action")
+        require(encoded.vector.isfinite().all(), "the observation is NaN or infinite")
+        action = self.spaces.decode(self.agent.act(encoded, explore=not deterministic).numpy())
+        return action[0, ...] if self.spaces.continuous or action.ndim > 1 else int(action[0])
+
+
+@dataclass
+class Result:
+    policy: Policy
+    eval_returns: list[float]
+    steps: int
+    run_dir: Path
+
+
+def load_policy(path: str | Path) -> Policy:
+    """Load a policy.pt onto the CPU. It needs no env and no other file."""
+    saved = load(Path(path))
+    spaces = Spaces(saved["spaces"])
+    args = Args(**{name: saved["args"][name] for name in NETWORK})
+    with torch.random.fork_rng(devices=[]):  # leave the caller's random numbers alone
+        agent = Agent(args, spaces)
+    agent.load_state_dict(saved["weights"])
+    return Policy(agent.requires_grad_(False), spaces)
+
+
+def evaluate(
+    act: Callable[[Obs], Tensor], envs: Envs, episodes: int, seed: Sequence[int]
+) -> list[float]:
+    """Returns under act. Each env plays one episode a round, so short episodes weigh no more."""
+    envs.finished.clear()
+    for played in range(0, episodes, envs.count):
+        envs.reset([*seed, played], once=True)
+        envs.playing[episodes - played :] = False
+        while envs.playing.any():
+            envs.step(act(envs.obs))
+    return [episode_return for episode_return, _ in envs.finished]
+
+
+def play(args: Args, env_fn: EnvFn | None = None) -> list[float]:
+    """Evaluate the policy that args.evaluate names. Nothing is trained or written."""
+    require(args.evaluate, "play needs Args(evaluate=POLICY)")
+    args = with_saved_flags(args)
+    episodes = args.eval_episodes or Args.eval_episodes
+    with ExitStack() as cleanup:
+        envs = Envs(args, env_fn, 1 if args.render else min(episodes, args.num_envs), cleanup)
+        envs.device = set_up_torch(args, envs.spaces, cleanup)
+        agent = Agent(args, envs.spaces).to(envs.device)
+        load_weights(agent, args, envs.spaces, load_source(args))
+        returns = evaluate(agent.act, envs, episodes, (1, args.seed, 0))
+    report(returns)
+    return returns
+
+
+def mean_or_none(values: Sequence[float]) -> float | None:
+    return sum(values) / len(values) if values else None
+
+
+def report(returns: list[float]) -> None:
+    if returns:
+        spread = f"{np.mean(returns):.2f} +/- {np.std(returns):.2f}"
+        print(f"evaluation: return {spread} over {len(returns)} episodes")
+
+
+def command(*words: object) -> str:
+    """The shell command that runs this script with these words."""
+    script = ["-m", __spec__.name] if __package__ and __spec__ else [os.path.relpath(__file__)]
+    return shlex.join(["python", *script, *map(str, words)])
+
+
+# --- The run --------------------------------------------------------------------------------------
+
+
+class Interrupts:
+    """Holds back the first Ctrl-C or SIGTERM until the run is at a point where it can be saved."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self.received = 0
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                previous = signal.signal(number, self.receive)
+                cleanup.callback(signal.signal, number, previous or signal.SIG_DFL)
+
+    def receive(self, number: int, frame: object) -> None:
+        if self.received == number == signal.SIGINT:  # a second Ctrl-C does not wait
+            raise KeyboardInterrupt
+        self.received = number
+
+    def stop(self, folder: Path) -> NoReturn:
+        print(f"\nstopped and saved; to go on: {command('--resume', folder)}", flush=True)
+        raise KeyboardInterrupt if self.received == signal.SIGINT else SystemExit(143)
+
+
+class Progress:
+    """One live line on a terminal; elsewhere, a plain line every ten seconds."""
+
+    def __init__(self) -> None:
+        self.live, self.shown_at = sys.stdout.isatty(), time.monotonic()
+
+    def due(self) -> bool:
+        return time.monotonic() - self.shown_at > (0.2 if self.live else 10)
+
+    def show(self, text: str, last: bool = False) -> None:
+        self.shown_at = time.monotonic()
+        line = f"\r{text}\x1b[K" if self.live else text
+        print(line, end="" if self.live and not last else "\n", flush=True)
+
+
+def crossings(before: int, after: int, period: int) -> int:
+    """How many multiples of period a count passed. Parallel envs jump over exact multiples."""
+    return after // period - before // period
+
+
+class Run:
+    """All that surrounds the training loop: envs, log, evaluations, checkpoints and signals."""
+
+    def __init__(
+        self, args: Args, env_fn: EnvFn | None, on_log: OnLog | None, cleanup: ExitStack
+    ) -> None:
+        require(not args.evaluate, "train does not evaluate a saved policy: call play")
+        args = with_saved_flags(args)
+        self.args = args = replace(args, env_id="") if env_fn else args
+        judged = args.eval_every or args.target_return is not None
+        require(args.eval_episodes or not judged, "evaluations need --eval-episodes above 0")
+        self.eval_every = args.eval_every or (max(1, args.total_timesteps // 20) if judged else 0)
+        self.log_every = min(max(1, args.total_timesteps // 100), 10_000)
+        self.env_fn, self.on_log, self.cleanup = env_fn, on_log, cleanup
+        self.envs = Envs(args, env_fn, args.num_envs, cleanup)
+        self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
+        self.eval_envs: Envs | None = None
+        self.saved = load_source(args)
+        self.losses: dict[str, float] = {}
+        self.recent_return: float | None = None
+        self.solved = False
+
+    def prepare(self, agent: Agent) -> Agent:
+        """Move the agent to the device, with the weights of --resume or --init-from."""
+        self.agent = agent.to(self.device)
+        if self.saved:
+            load_weights(agent, self.args, self.envs.spaces, self.saved)
+        return agent
+
+    def begin(self, **parts: Any) -> None:
+        """Name what else a checkpoint holds, restore it on --resume, and start the episodes."""
+        self.parts, seconds = parts, 0.0
+        if self.args.resume:
+            for name, part in parts.items():
+                part.load_state_dict(self.saved["parts"][name])
+            set_rng_state(self.saved["rng"], self.device)
+            self.envs.steps, self.envs.episodes = self.saved["steps"], self.saved["episodes"]
+            seconds = self.saved["seconds"]
+        self.saved = {}  # lets go of the file
+        self.envs.reset((0, self.args.seed, self.envs.steps))
+        self.interrupts, self.progress = Interrupts(self.cleanup), Progress()
+        self.folder = Folder(self.args, self.envs.steps, self.cleanup)
+        self.logged_at, self.saved_at = self.envs.steps, time.monotonic()
+        self.started = time.monotonic() - seconds
+        if not self.args.resume:
+            self.save()
+
+    def going(self) -> bool:
+        return self.envs.steps < self.args.total_timesteps and not self.solved
+
+    def rate_factor(self) -> float:
+        """The share of --learning-rate that holds now."""
+        left = 1 - self.envs.steps / self.args.total_timesteps
+        return left if self.args.anneal_lr else 1.0
+
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
+
+    def log(self, losses: dict[str, Tensor | float]) -> None:
+        """End a turn of the training loop: log, evaluate, save or stop, as each falls due."""
+        steps = self.envs.steps
+        for name, value in losses.items():
+            self.losses[name] = float(value)
+            if not math.isfinite(self.losses[name]):
+                raise RunError(f"{name} is NaN or infinite at step {steps}: lower --learning-rate")
+        if not self.going():
+            return  # finish writes the last row
+        if self.eval_every and crossings(self.logged_at, steps, self.eval_every):
+            returns, target = self.evaluate(steps), self.args.target_return
+            self.solved = target is not None and sum(returns) / len(returns) >= target
+            self.write_row(returns)
+        elif crossings(self.logged_at, steps, self.log_every):
+            self.write_row([])
+        if self.progress.due():
+            self.show_progress()
+        self.stop_if_asked()
+        if time.monotonic() - self.saved_at >= self.args.checkpoint_seconds:
+            self.save()
+
+    def write_row(self, eval_returns: list[float]) -> None:
+        envs, seconds = self.envs, self.seconds()
+        row: dict[str, Any] = {
+            "step": envs.steps,
+            "seconds": round(seconds, 4),
+            "sps": round(envs.steps / max(seconds, 1e-9), 1),
+            "episodes": envs.episodes,
+            "episodic_return": mean_or_none([total for total, _ in envs.finished]),
+            "episodic_length": mean_or_none([length for _, length in envs.finished]),
+        }
+        row |= self.losses | ({"eval_return": mean_or_none(eval_returns)} if eval_returns else {})
+        if envs.finished:
+            self.recent_return = row["episodic_return"]
+        envs.finished.clear()
+        self.logged_at = envs.steps
+        self.folder.write(row)
+        if self.on_log:
+            self.on_log(row)
+
+    def show_progress(self, last: bool = False) -> None:
+        steps, total, seconds = self.envs.steps, self.args.total_timesteps, self.seconds()
+        score = "-" if self.recent_return is None else f"{self.recent_return:.1f}"
+        speed = max(steps, 1) / max(seconds, 1e-9)
+        clock = f"took {seconds:.1f} s" if last else f"{(total - steps) / speed:.0f} s left"
+        text = f"step {steps:,}/{total:,} | return {score} | {speed:,.0f} steps/s | {clock}"
+        self.progress.show(text, last)
+
+    def evaluate(self, stream: int) -> list[float]:
+        args, seconds = self.args, self.seconds()
+
+        def act(obs: Obs) -> Tensor:
+            self.started = time.monotonic() - seconds  # the training clock stands still
+            self.stop_if_asked()
+            return self.agent.act(obs)
+
+        if self.eval_envs is None:
+            count = min(args.eval_episodes, args.num_envs)
+            self.eval_envs = Envs(args, self.env_fn, count, self.cleanup)
+            self.eval_envs.device = self.device
+        with torch.random.fork_rng(devices=[]):  # an env may draw from torch's generator
+            return evaluate(act, self.eval_envs, args.eval_episodes, (1, args.seed, stream))
+
+    def save(self) -> None:
+        state = {
+            "steps": self.envs.steps,
+            "episodes": self.envs.episodes,
+            "seconds": self.seconds(),
+            "rng": rng_state(self.device),
+            "parts": {name: part.state_dict() for name, part in self.parts.items()},
+        }
+        self.folder.save(policy_file(self.agent, self.args, self.envs.spaces), state)
+        self.saved_at = time.monotonic()
+
+    def stop_if_asked(self) -> None:
+        if self.interrupts.received:
+            self.save()
+            self.interrupts.stop(self.folder.path)
+
+    def finish(self) -> Result:
+        self.save()
+        returns = self.evaluate(0) if self.args.eval_episodes else []
+        if self.folder.last_step < self.envs.steps:
+            self.write_row(returns)
+        self.show_progress(last=True)
+        return self.folder.conclude(self.envs.steps, self.seconds(), returns)
+
+
+@contextmanager
+def open_run(args: Args, env_fn: EnvFn | None, on_log: OnLog | None) -> Iterator[Run]:
+    """A Run that closes its envs and files, and restores signals and threads, however it ends."""
+    with ExitStack() as cleanup:
+        yield Run(args, env_fn, on_log, cleanup)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line and give its exit status."""
+    try:
+        args = parse_args(argv)
+        if args.evaluate:
+            play(args)
+        else:
+            train(args)
+    except (InputError, RunError, gym.error.DependencyNotInstalled) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1 if isinstance(error, RunError) else 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    warnings.formatwarning = lambda message, *_, **__: f"note: {message}\n"
+    sys.exit(main())

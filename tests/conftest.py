@@ -1,0 +1,32 @@
+import os
+
+import numpy as np
+import pytest
+import torch
+from scripts import ROOT, small
+
+
+@pytest.fixture(autouse=True)
+def sandbox(tmp_path, monkeypatch):
+    """Each test runs in its own folder, on one thread, and its subprocesses find toy_envs."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT / "tests"), str(ROOT)]))
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setenv("SDL_AUDIODRIVER", "dummy")
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def demos(tmp_path):
+    """A file of CartPole-shaped demonstrations that push the way the pole is falling."""
+    obs = np.random.default_rng(0).normal(0, [0.5, 0.5, 0.05, 0.5], (400, 4)).astype(np.float32)
+    actions = (obs @ [0.05, 0.2, 3, 1] > 0).astype(np.int64)
+    np.savez(tmp_path / "demos.npz", observations=obs, actions=actions)
+    return str(tmp_path / "demos.npz")
+
+
+@pytest.fixture
+def quick(script, demos):
+    """Makes Args for a short CartPole run of any script, bc.py included."""
+    return lambda **flags: small(script, **{"env_id": "CartPole-v1", "demos": demos} | flags)

@@ -1,0 +1,1360 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["torch>=2.11,<3", "numpy>=2,<3", "gymnasium>=1.4,<2", "tyro>=1,<2"]
+# ///
+"""Vanilla policy gradient with GAE (Schulman et al., 2015, https://arxiv.org/abs/1506.02438).
+
+Play a short rollout, estimate each action's advantage with a learned baseline, and take one step up
+
+    mean(log pi(a|s) * advantage)
+
+Then fit the baseline to the rollout's returns, and throw the rollout away.
+
+    python vpg.py --env-id CartPole-v1
+    python vpg.py --resume runs/NAME --total-timesteps 1e6
+    python vpg.py --evaluate runs/NAME/policy.pt --render
+
+Shapes: T steps of a rollout, N envs, B rows of a batch, A actions (or dimensions of a Box action).
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import json
+import math
+import os
+import re
+import shlex
+import signal
+import sys
+import threading
+import time
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
+from functools import partial, reduce
+from itertools import pairwise
+from operator import getitem
+from pathlib import Path
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    NoReturn,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
+
+import gymnasium as gym
+import numpy as np
+import torch
+import tyro
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.optim.adam import adam
+
+ALGORITHM = "vpg"
+NETWORK = ("hidden_sizes", "normalize_obs")  # the flags that saved weights depend on
+ILLEGAL = -1e30  # the logit of a masked action: finite, because 0 * -inf is NaN
+
+
+@dataclass
+class Args:
+    """Train a vanilla policy gradient agent on a gymnasium env."""
+
+    total_timesteps: Count = 200_000  # env steps to train for, rounded up to a whole rollout
+    num_envs: int = 32  # envs stepped side by side
+    num_steps: Count = 32  # steps per env in a rollout
+    critic_steps: int = 4  # gradient steps of the baseline per rollout
+    gamma: float = 0.99  # discount per step
+    gae_lambda: float = 0.95  # 0: one-step advantages; 1: Monte Carlo
+    ent_coef: float = 0.0  # weight of the entropy bonus
+    learning_rate: float = 3e-3  # Adam's step size
+    anneal_lr: bool = True  # lower it linearly to 0 over the run
+    max_grad_norm: float = 0.5  # clip the gradient to this norm; 0: never
+    hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the actor and of the critic
+    normalize_obs: bool = True  # standardise vector observations by running statistics
+    scale_rewards: bool = True  # let the critic work in units of a typical return
+
+    env_id: str = "CartPole-v1"  # a gymnasium id, or my_module:MyEnv-v0
+    env_kwargs: Json = field(default_factory=dict)  # arguments for the env
+    max_episode_steps: Count | None = None  # a time limit in place of the env's own
+    vector_mode: Literal["auto", "sync", "async"] = "auto"  # auto: the env's native form, or sync
+    seed: int = 1  # seeds the weights, the exploration and the envs
+    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: a GPU for frames, else the CPU
+    threads: int = 0  # torch threads; 0: every core for frames, else one
+    eval_episodes: Count = 20  # episodes per evaluation; 0: none
+    eval_every: Count = 0  # env steps between evaluations; 0: only at the end
+    target_return: float | None = None  # stop once an evaluation reaches this
+    run_dir: str | None = None  # the run's folder, by default a new one under runs/
+    checkpoint_seconds: float = 120.0  # time between checkpoints
+    tensorboard: bool = False  # also log to TensorBoard, in the run's folder
+    resume: str | None = None  # a run folder to go on with; typed flags override its own
+    init_from: str | None = None  # a policy.pt to start from, with its env and network
+    evaluate: str | None = None  # a policy.pt to evaluate, with no training
+    render: bool = False  # show the episodes of --evaluate
+
+    def __post_init__(self) -> None:
+        check_run_flags(self)
+        check_range(self, 0, 1, "gamma", "gae_lambda")
+        check_range(self, 0, math.inf, "ent_coef", "total_timesteps", "eval_every")
+        check_range(self, 1, math.inf, "num_steps", "critic_steps")
+
+
+def gae(
+    reward: Tensor, value: Tensor, terminated: Tensor, ended: Tensor, gamma: float, lam: float
+) -> Tensor:
+    """Generalised advantage estimates [T, N], from the values [T + 1, N] of every state seen."""
+    # A time limit ends the sum but keeps the bootstrap: the state after it still has a value.
+    advantage = reward + gamma * value[1:] * ~terminated - value[:-1]
+    decay = gamma * lam * ~ended
+    for t in reversed(range(len(reward) - 1)):
+        advantage[t] += decay[t] * advantage[t + 1]
+    return advantage
+
+
+def standardize(values: Tensor) -> Tensor:
+    return (values - values.mean()) / (values.std(correction=0) + 1e-8)
+
+
+def policy_gradient_loss(log_prob: Tensor, weight: Tensor) -> Tensor:
+    """A loss whose descent makes each action [B] more likely in proportion to its weight [B]."""
+    return -(log_prob * weight).mean()
+
+
+class Categorical(nn.Module):
+    """The policy for discrete actions: a softmax over the legal ones."""
+
+    def forward(self, logits: Tensor, legal: Tensor, explore: bool) -> Tensor:
+        if explore:  # the best logit after Gumbel noise is a draw from the softmax
+            logits = logits - torch.rand_like(logits).clamp_(min=1e-20).log_().neg_().log_()
+        return logits.where(legal, ILLEGAL).argmax(dim=1)
+
+    def score(self, logits: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probability [B] of each action, and the entropy [B]."""
+        log_probs = logits.where(legal, ILLEGAL).log_softmax(dim=1)
+        entropy = -(log_probs.exp() * log_probs).sum(dim=1)
+        return log_probs.gather(1, action[:, None]).squeeze(1), entropy
+
+
+class Gaussian(nn.Module):
+    """The policy for Box actions: a diagonal Gaussian, in units where the bounds are -1 and 1."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        super().__init__()
+        bounded = (spaces.low < spaces.high) & (spaces.high - spaces.low < 1e6)
+        low, high = np.where(bounded, spaces.low, -1), np.where(bounded, spaces.high, 1)
+        self.centre = nn.Buffer(torch.tensor((high + low) / 2, dtype=torch.float32))
+        self.radius = nn.Buffer(torch.tensor((high - low) / 2, dtype=torch.float32))
+        self.log_std = nn.Parameter(torch.full((spaces.action_size,), -0.5))
+
+    def forward(self, mean: Tensor, legal: Tensor, explore: bool) -> Tensor:
+        sample = mean + self.log_std.exp() * torch.randn_like(mean) if explore else mean
+        return self.centre + self.radius * sample
+
+    def score(self, mean: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-density [B] of each action, and the entropy [B]."""
+        z = ((action - self.centre) / self.radius - mean) / self.log_std.exp()
+        log_norm = (self.log_std + self.radius.log() + math.log(2 * math.pi) / 2).sum()
+        return -z.square().sum(dim=1) / 2 - log_norm, (log_norm + z.shape[1] / 2).expand(len(z))
+
+
+class Critic(nn.Module):
+    """State values [B] in the env's units, from a network whose outputs stay near size 1."""
+
+    def __init__(self, inputs: int, hidden: Sequence[int]) -> None:
+        super().__init__()
+        self.net = mlp(inputs, hidden, 1, gain=0.0)
+        self.returns, self.scale = Moments(), nn.Buffer(torch.ones(()))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.scale * self.net(features).squeeze(1)
+
+    def loss(self, features: Tensor, returns: Tensor) -> Tensor:
+        return F.mse_loss(self.net(features).squeeze(1), returns / self.scale)
+
+    @torch.no_grad()
+    def rescale(self, returns: Tensor) -> None:
+        """Follow the root mean square of the returns, without changing any value."""
+        self.returns.observe(returns)
+        scale = torch.hypot(self.returns.mean, self.returns.std)
+        for parameter in self.net[-1].parameters():
+            parameter *= self.scale / scale
+        self.scale.copy_(scale)
+
+
+class Agent(nn.Module):
+    def __init__(self, args: Args, spaces: Spaces) -> None:
+        super().__init__()
+        self.encoder = Encoder(spaces, args.normalize_obs)
+        self.actor = mlp(self.encoder.size, args.hidden_sizes, spaces.action_size, gain=0.01)
+        self.head = Gaussian(spaces) if spaces.continuous else Categorical()
+        self.critic = Critic(self.encoder.size, args.hidden_sizes)
+
+    def forward(self, obs: Obs, explore: bool = False) -> Tensor:
+        """Actions, [B] or [B, A]: drawn from the policy, or its most likely ones."""
+        return self.head(self.actor(self.encoder(obs)), obs.mask, explore)
+
+    @torch.no_grad()
+    def act(self, obs: Obs, explore: bool = False) -> Tensor:
+        return self(obs, explore)
+
+
+class Batch(NamedTuple):
+    """The real transitions of one rollout, [B] each."""
+
+    obs: Obs
+    action: Tensor  # as drawn: only what the env gets is clipped to its bounds
+    advantage: Tensor
+    returns: Tensor  # the critic's target
+
+
+@torch.no_grad()
+def collect(agent: Agent, envs: Envs, args: Args) -> Batch:
+    """Play num_steps in each env with the actor alone, then value all the states at once."""
+    seen, actions, outcomes = [envs.obs], [], []
+    resetting = not envs.playing.any()  # then the first step gives nothing to learn from
+    for _ in range(args.num_steps + resetting):
+        actions.append(agent(envs.obs, explore=True))
+        obs, *outcome = envs.step(actions[-1])
+        seen.append(obs)
+        outcomes.append(outcome)
+    obs = Obs(*map(torch.cat, zip(*seen, strict=True)))  # [(T + 1) * N, ...]
+    table = torch.from_numpy(np.array(outcomes, np.float32)).to(envs.device)
+    reward, (terminated, ended, real) = table[:, 0], table[:, 1:].bool().unbind(1)  # each [T, N]
+
+    features = agent.encoder(obs)
+    value = agent.critic(features).view(-1, envs.count)
+    advantage = gae(reward, value, terminated, ended, args.gamma, args.gae_lambda)
+    returns = advantage + value[:-1]
+
+    keep = real.flatten().nonzero().squeeze(1)  # a step that only resets an env teaches nothing
+    obs, action = obs.rows(keep), torch.cat(actions)[keep]
+    return Batch(obs, action, advantage.flatten()[keep], returns.flatten()[keep])
+
+
+def update(
+    agent: Agent,
+    optimizer: Adam,
+    critic_optimizer: Adam,
+    batch: Batch,
+    args: Args,
+    rate_factor: float = 1.0,
+) -> dict[str, Tensor]:
+    """One step for the policy, then a few for the baseline."""
+    features = agent.encoder(batch.obs)
+    log_prob, entropy = agent.head.score(agent.actor(features), batch.obs.mask, batch.action)
+    policy_loss = policy_gradient_loss(log_prob, standardize(batch.advantage))
+    optimizer.minimize(policy_loss - args.ent_coef * entropy.mean(), rate_factor)
+
+    for _ in range(args.critic_steps):  # on detached features, so the policy moves no further
+        value_loss = agent.critic.loss(features.detach(), batch.returns)
+        critic_optimizer.minimize(value_loss, rate_factor)
+    return {
+        "policy_loss": policy_loss.detach(),
+        "value_loss": value_loss.detach(),
+        "entropy": entropy.detach().mean(),
+    }
+
+
+def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) -> Result:
+    """Train on args.env_id, or on what env_fn makes. on_log gets each row of the log."""
+    with open_run(args, env_fn, on_log) as run:
+        args, envs = run.args, run.envs
+        agent = run.prepare(Agent(args, envs.spaces))
+        policy = nn.ModuleList([agent.encoder, agent.actor, agent.head])
+        optimizer = Adam(policy.parameters(), args.learning_rate, args.max_grad_norm)
+        critic_optimizer = Adam(agent.critic.parameters(), args.learning_rate, args.max_grad_norm)
+        run.begin(optimizer=optimizer, critic_optimizer=critic_optimizer)
+
+        while run.going():
+            rate_factor = run.rate_factor()
+            batch = collect(agent, envs, args)
+            if args.scale_rewards:
+                agent.critic.rescale(batch.returns)
+            losses = update(agent, optimizer, critic_optimizer, batch, args, rate_factor)
+            agent.encoder.observe(batch.obs)  # only now: the gradient is of the policy that played
+            run.log(losses | {"learning_rate": optimizer.rate * rate_factor})
+        return run.finish()
+
+
+# ==================================================================================================
+# The algorithm ends here. The rest is plumbing: flags, networks, spaces, envs, files and the run.
+# ==================================================================================================
+
+FORMAT_VERSION = 1
+STEP_CAP = 10_000  # the time limit for an env that declares none
+MAX_CHOICES = 65_536  # the most joint actions, and the widest one-hot input
+MIN_FRAME_SIDE = 36  # the smallest image that the Nature CNN takes
+ENV_FLAGS = ("env_id", "env_kwargs", "max_episode_steps", "vector_mode")
+RUN_FILES = ("args.json", "metrics.jsonl", "policy.pt", "checkpoint.pt", "result.json")
+
+EnvFn = Callable[[], gym.Env]
+OnLog = Callable[[dict[str, Any]], object]
+
+
+class InputError(ValueError):
+    """A flag, file or env that cannot be used. The exit status is 2."""
+
+
+class RunError(RuntimeError):
+    """A fault that ends a run and needs no traceback. The exit status is 1."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+# --- Flags ----------------------------------------------------------------------------------------
+
+
+def flag_type(metavar: str, parse: Callable[[str], Any]) -> Any:
+    """Tell tyro to read a flag's one word with parse."""
+    return tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1,
+        metavar=metavar,
+        instance_from_str=lambda words: parse(words[0]),
+        is_instance=lambda value: True,
+        str_from_instance=lambda value: [json.dumps(value)],
+    )
+
+
+def parse_count(word: str) -> int:
+    require(float(word).is_integer(), f"{word} is not a whole number")
+    return int(float(word))
+
+
+Count = Annotated[int, flag_type("INT", parse_count)]  # takes 1e6
+Json = Annotated[dict[str, Any], flag_type("JSON", json.loads)]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def check_range(args: Args, low: float, high: float, *names: str) -> None:
+    """Refuse a field outside [low, high], unless it is None."""
+    allowed = f"at least {low}" if high == math.inf else f"between {low} and {high}"
+    for name in names:
+        value = getattr(args, name)
+        require(value is None or low <= value <= high, f"{flag(name)} must be {allowed}: {value}")
+
+
+def check_run_flags(args: Args) -> None:
+    """Check the flags that mean the same whatever the algorithm."""
+    for name, hint in get_type_hints(Args).items():
+        value = getattr(args, name)
+        if hint is int:  # Python callers write 1e6 too
+            require(float(value).is_integer(), f"{flag(name)} must be a whole number: {value}")
+            setattr(args, name, int(value))
+        elif get_origin(hint) is Literal:
+            require(value in get_args(hint), f"{flag(name)} must be one of {get_args(hint)}")
+    args.hidden_sizes, args.env_id = tuple(args.hidden_sizes), args.env_id or ""
+    check_range(args, 0, 2**63 - 1, "seed")
+    check_range(args, 0, math.inf, "threads", "eval_episodes", "checkpoint_seconds")
+    check_range(args, 0, math.inf, "max_grad_norm")
+    check_range(args, 1, math.inf, "num_envs", "max_episode_steps")
+    require(0 < args.learning_rate < math.inf, "--learning-rate must be above 0 and finite")
+    require(all(size > 0 for size in args.hidden_sizes), "--hidden-sizes must all be above 0")
+    require(isinstance(args.env_kwargs, dict), '--env-kwargs takes a JSON object: {"name": 1}')
+    sources = [args.resume, args.init_from, args.evaluate]
+    require(sum(map(bool, sources)) <= 1, "give only one of --resume, --init-from and --evaluate")
+    require(args.evaluate or not args.render, "--render needs --evaluate POLICY")
+
+
+def plain_flags(args: Args) -> dict[str, Any]:
+    """The flags in JSON's types, which are also safe for torch.load."""
+
+    def plain(value: Any) -> Any:
+        require(isinstance(value, Path | np.generic | np.ndarray), f"use env_fn to pass {value!r}")
+        return str(value) if isinstance(value, Path) else value.tolist()
+
+    return json.loads(json.dumps(asdict(args), default=plain))
+
+
+def saved_flags(args: Args) -> dict[str, Any]:
+    """The flags that --resume, --evaluate or --init-from take from their file."""
+    saved = load_source(args)
+    if not saved:
+        return {}
+    if args.init_from:
+        return {name: saved["args"][name] for name in ENV_FLAGS + NETWORK if name in saved["args"]}
+    left_out = {"run_dir", "resume", "init_from", "evaluate", "render"}
+    if args.evaluate:
+        left_out |= {"device", "threads"}  # the policy may have moved to another machine
+    known = vars(args).keys() - left_out
+    return {name: value for name, value in saved["args"].items() if name in known}
+
+
+class TypedArgs(Args):
+    """Args from the command line, where the typed flags already lie over the saved ones."""
+
+    def __post_init__(self) -> None:
+        """Left to parse_args, because tyro would spread the message over five lines."""
+
+
+def with_saved_flags(args: Args) -> Args:
+    """Fill from the saved run each field that a Python caller left at its default."""
+    if isinstance(args, TypedArgs):
+        return args
+    defaults = vars(Args())
+    changed = {name: value for name, value in vars(args).items() if value != defaults[name]}
+    return Args(**saved_flags(args) | changed)
+
+
+def parse_args(argv: Sequence[str] | None = None) -> Args:
+    """Read the command line twice: to find the saved run, then with its flags as defaults."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in ("resume", "init_from", "evaluate"):
+        finder.add_argument(flag(name), f"--{name}", nargs="?")
+    source = Args(**vars(finder.parse_known_args(words)[0]))
+    defaults = TypedArgs(**saved_flags(source))
+    args = tyro.cli(TypedArgs, args=words, default=defaults, description=Args.__doc__)
+    Args.__post_init__(args)
+    return args
+
+
+# --- Network parts --------------------------------------------------------------------------------
+
+
+def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(layer.weight, gain)
+    nn.init.constant_(layer.bias, 0.01 * gain)  # at 0, an all-zero input would pass no gradient
+    return layer
+
+
+def mlp(inputs: int, hidden: Sequence[int], outputs: int, gain: float) -> nn.Sequential:
+    """ReLU layers, then a linear one whose first outputs scale with gain."""
+    layers: list[nn.Module] = []
+    for size in hidden:
+        layers += [linear(inputs, size), nn.ReLU()]
+        inputs = size
+    return nn.Sequential(*layers, linear(inputs, outputs, gain))
+
+
+def conv_net(shape: Sequence[int]) -> tuple[nn.Module, int]:
+    """The Nature CNN for frames or 3x3 convolutions for small boards, and its output's width."""
+    if min(shape[1:]) >= MIN_FRAME_SIDE:
+        channels, width = [shape[0], 32, 64, 64], 512
+        windows = [(8, 4, 0), (4, 2, 0), (3, 1, 0)]  # kernel, stride, padding
+    else:
+        channels, width = [shape[0], 16, 16], 64
+        windows = [(3, 1, 1), (3, 1, 1)]
+    net = nn.Sequential()
+    for (inputs, outputs), window in zip(pairwise(channels), windows, strict=True):
+        conv = nn.Conv2d(inputs, outputs, *window)
+        nn.init.orthogonal_(conv.weight, math.sqrt(2))
+        net.append(conv).append(nn.ReLU(inplace=True))
+    flat = net(torch.zeros(1, *shape)).numel()
+    return net.append(nn.Flatten()).append(linear(flat, width)).append(nn.ReLU()), width
+
+
+class Moments(nn.Module):
+    """The running mean and standard deviation of all rows seen so far."""
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.count = nn.Buffer(torch.zeros((), dtype=torch.float64))
+        self.mean = nn.Buffer(torch.zeros(shape))
+        self.std = nn.Buffer(torch.ones(shape))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return (rows - self.mean) / self.std
+
+    def observe(self, rows: Tensor) -> None:
+        share = (len(rows) / self.count.add_(len(rows))).float()
+        mean = rows.mean(dim=0)
+        within = torch.lerp(self.std.square(), (rows - mean).square().mean(dim=0), share)
+        between = share * (1 - share) * (mean - self.mean).square()
+        self.mean.lerp_(mean, share)
+        self.std.copy_((within + between).sqrt().clamp(min=1e-4))
+
+
+class Encoder(nn.Module):
+    """Turns an observation into features [B, size]: the scaled vector beside the image's code."""
+
+    def __init__(self, spaces: Spaces, normalize: bool, make_cnn: Callable = conv_net) -> None:
+        super().__init__()
+        self.size = spaces.vector_size
+        self.moments = Moments(self.size) if normalize and self.size else None
+        self.cnn = None
+        if spaces.image_shape[0]:
+            self.cnn, width = make_cnn(spaces.image_shape)
+            self.size += width
+            # Boards hold small codes, which a division by 255 would all but erase.
+            self.brightest = nn.Buffer(torch.tensor(255.0 if spaces.has_frames else 1.0))
+
+    def forward(self, obs: Obs) -> Tensor:
+        vector = obs.vector if self.moments is None else self.moments(obs.vector).clamp(-10, 10)
+        if self.cnn is None:
+            return vector
+        image = obs.image.contiguous(memory_format=torch.channels_last)  # faster convolutions
+        return torch.cat([vector, self.cnn(image / self.brightest)], dim=1)
+
+    def observe(self, obs: Obs) -> None:
+        """Adapt the scaling to these observations. Nothing else changes it."""
+        if self.moments is not None:
+            self.moments.observe(obs.vector)
+        if self.cnn is not None:
+            self.brightest.clamp_(min=obs.image.amax().float())
+
+
+class Adam(nn.Module):
+    """Adam with gradient clipping, on one flat vector that the parameters become views of.
+
+    On small networks torch.optim.Adam spends more time on bookkeeping than on arithmetic.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor], rate: float, max_grad_norm: float) -> None:
+        super().__init__()
+        self.params, self.rate, self.max_grad_norm = list(parameters), rate, max_grad_norm
+        self.weights = nn.utils.parameters_to_vector(self.params).detach()
+        nn.utils.vector_to_parameters(self.weights, self.params)
+        self.mean = nn.Buffer(torch.zeros_like(self.weights))
+        self.square = nn.Buffer(torch.zeros_like(self.weights))
+        self.steps = nn.Buffer(self.weights.new_zeros(()))
+
+    def minimize(self, loss: Tensor, rate_factor: float = 1.0) -> None:
+        """Take one step down the loss, at rate_factor times the learning rate."""
+        grad = torch.cat([part.reshape(-1) for part in torch.autograd.grad(loss, self.params)])
+        if self.max_grad_norm:
+            grad /= (torch.linalg.vector_norm(grad) / self.max_grad_norm).clamp_(min=1)
+        self.descend(grad, self.rate * rate_factor)
+
+    def descend(self, grad: Tensor, rate: float) -> None:
+        adam(
+            params=[self.weights],
+            grads=[grad],
+            exp_avgs=[self.mean],
+            exp_avg_sqs=[self.square],
+            max_exp_avg_sqs=[],
+            state_steps=[self.steps],
+            lr=rate,
+            beta1=0.9,
+            beta2=0.999,
+            eps=1e-8,
+            weight_decay=0.0,
+            amsgrad=False,
+            maximize=False,
+            fused=True,
+        )
+
+
+# --- Spaces ---------------------------------------------------------------------------------------
+
+
+class Obs(NamedTuple):
+    """A batch of observations. A part that the env lacks has width 0."""
+
+    vector: Tensor  # [B, V] float32
+    image: Tensor  # [B, C, H, W] uint8
+    mask: Tensor  # [B, A] bool, true for a legal action
+
+    def to(self, device: torch.device) -> Obs:
+        return Obs(self.vector.to(device), self.image.to(device), self.mask.to(device))
+
+    def rows(self, index: Tensor) -> Obs:
+        return Obs(*(part.index_select(0, index) for part in self))
+
+
+@dataclass
+class Leaf:
+    """One array of a space, as plain data. Equal leaves fit the same network."""
+
+    path: tuple[str | int, ...]  # the keys that lead to it through Dict and Tuple spaces
+    kind: Literal["real", "choice", "image", "mask"]
+    shape: tuple[int, ...]
+    sizes: tuple[int, ...] = ()  # of a choice: how many values each entry has
+    starts: tuple[int, ...] = ()  # and the first of them
+
+    def __str__(self) -> str:
+        name = "".join(f"{key}/" for key in self.path)
+        values = f" of {list(self.sizes)} from {list(self.starts)}" if self.sizes else ""
+        return f"{name}{self.kind}{list(self.shape)}{values}"
+
+
+def flat(values: Any) -> tuple[Any, ...]:
+    return tuple(np.ravel(values).tolist())
+
+
+def leaves(space: gym.Space, path: tuple[str | int, ...] = ()) -> list[Leaf]:
+    """The arrays of a space, with Dict keys in sorted order."""
+    if isinstance(space, gym.spaces.Dict):
+        return [leaf for key in sorted(space) for leaf in leaves(space[key], (*path, key))]
+    if isinstance(space, gym.spaces.Tuple):
+        return [leaf for i, part in enumerate(space) for leaf in leaves(part, (*path, i))]
+    if np.dtype(space.dtype).kind == "U":
+        warnings.warn(f"the text field {list(path)} is left out of the observation", stacklevel=1)
+        return []
+    shape = flat(space.shape or ())
+    if path[-1:] == ("action_mask",):
+        return [Leaf(path, "mask", shape)]
+    if isinstance(space, gym.spaces.Discrete):
+        return [Leaf(path, "choice", shape, flat(space.n), flat(space.start))]
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return [Leaf(path, "choice", shape, flat(space.nvec), flat(space.start))]
+    known = isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary)
+    require(known, f"{type(space).__name__} spaces are not supported: wrap the env to give a Box")
+    picture = len(shape) > 2 or (len(shape) == 2 and min(shape) >= MIN_FRAME_SIDE)
+    return [Leaf(path, "image" if picture and space.dtype == np.uint8 else "real", shape)]
+
+
+def channels_first(images: np.ndarray) -> np.ndarray:
+    """Images [B, H, W], [B, ..., C, H, W] or [B, ..., H, W, C] as [B, C, H, W]."""
+    first, middle, last = images.shape[-3:]
+    if images.ndim > 3 and middle != last and (first == middle or last < first):
+        images = np.moveaxis(images, -1, -3)
+    return images.reshape(len(images), -1, *images.shape[-2:])
+
+
+def one_hot(values: np.ndarray, leaf: Leaf) -> np.ndarray:
+    index = values.reshape(len(values), -1) - leaf.starts
+    if not ((index >= 0) & (index < leaf.sizes) & (index % 1 == 0)).all():
+        raise InputError(f"an observation is outside its space, {leaf}: {flat(values)[:8]}")
+    codes = np.zeros((len(values), sum(leaf.sizes)), np.float32)
+    offsets = np.cumsum(leaf.sizes) - leaf.sizes
+    codes[np.arange(len(values))[:, None], index.astype(np.int64) + offsets] = 1
+    return codes
+
+
+class Spaces:
+    """Translates between an env's observations and actions and the agent's tensors."""
+
+    def __init__(self, description: dict[str, Any]) -> None:
+        self.description = description
+        self.leaves = [Leaf(**leaf) for leaf in description["observation"]]
+        self.action = Leaf(**description["action"])
+        self.dtype = np.dtype(description["action_dtype"])
+        self.low, self.high = np.array(description["action_bounds"], np.float64)
+
+        hot = sum(sum(leaf.sizes) for leaf in self.leaves)
+        require(hot <= MAX_CHOICES, f"{hot:,} one-hot inputs exceed {MAX_CHOICES:,}: use a Box")
+        reals = sum(math.prod(leaf.shape) for leaf in self.leaves if leaf.kind == "real")
+        self.vector_size = hot + reals
+        images = [np.empty((1, *leaf.shape)) for leaf in self.leaves if leaf.kind == "image"]
+        shapes = [channels_first(image).shape[1:] for image in images] or [(0, 0, 0)]
+        require(len({shape[1:] for shape in shapes}) == 1, f"images differ in size: {shapes}")
+        self.image_shape = (sum(shape[0] for shape in shapes), *shapes[0][1:])
+        self.has_frames = min(self.image_shape[1:]) >= MIN_FRAME_SIDE
+        require(self.vector_size or images, "the observation holds no numbers to learn from")
+
+        self.continuous = self.action.kind == "real"
+        size = self.action_size = math.prod(self.action.sizes or self.action.shape)
+        require(size <= MAX_CHOICES, f"{size:,} joint actions exceed {MAX_CHOICES:,}: offer fewer")
+        if not self.continuous:  # row i holds the env's form of joint action i
+            table = np.indices(self.action.sizes).reshape(-1, size).T + self.action.starts
+            self.choices = table.reshape(size, *self.action.shape).astype(self.dtype)
+
+    @classmethod
+    def of(cls, observation: gym.Space, action: gym.Space) -> Spaces:
+        shape, bounds = flat(action.shape or ()), ((), ())
+        if isinstance(action, gym.spaces.Box):
+            leaf, bounds = Leaf((), "real", shape), (flat(action.low), flat(action.high))
+        elif isinstance(action, gym.spaces.MultiBinary):
+            leaf = Leaf((), "choice", shape, flat(np.full(shape, 2)), flat(np.full(shape, 0)))
+        else:
+            known = isinstance(action, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
+            require(known, f"actions must be Discrete, MultiDiscrete, MultiBinary or Box: {action}")
+            (leaf,) = leaves(action)
+        description = {
+            "observation": [asdict(part) for part in leaves(observation)],
+            "action": asdict(leaf),
+            "action_dtype": str(action.dtype),
+            "action_bounds": bounds,
+        }
+        return cls(description)
+
+    def __str__(self) -> str:
+        inputs = ", ".join(str(leaf) for leaf in self.leaves if leaf.kind != "mask")
+        return f"observations {inputs} and actions {self.action}"
+
+    def encode(self, raw: Any, mask: Any, batch: tuple[int, ...]) -> Obs:
+        """Copy raw observations into tensors. batch is (N,), or () for a single observation."""
+        rows = math.prod(batch)
+        vectors, images = [], []
+        legal = np.ones((rows, self.action_size), bool)
+        masks = [] if mask is None else [mask]
+        for leaf in self.leaves:
+            value = np.asarray(reduce(getitem, leaf.path, raw))
+            if value.shape != batch + leaf.shape:
+                raise InputError(f"an observation has the shape {value.shape}, not that of {leaf}")
+            if leaf.kind == "real":
+                vectors.append(value.reshape(rows, -1))
+            elif leaf.kind == "choice":
+                vectors.append(one_hot(value.reshape(rows, -1), leaf))
+            elif leaf.kind == "image":
+                images.append(channels_first(value.reshape(rows, *leaf.shape)))
+            else:
+                masks.append(value)
+        for given in masks:
+            fits = np.size(given) == legal.size and not self.continuous
+            require(fits, f"action_mask needs one entry for each of {legal.shape[1]} choices")
+            legal &= np.asarray(given, bool).reshape(legal.shape)
+        vector = (
+            np.concatenate(vectors, 1, dtype=np.float32) if vectors else np.empty((rows, 0), "f")
+        )
+        image = np.concatenate(images, 1) if images else np.empty((rows, 0, 0, 0), np.uint8)
+        return Obs(torch.from_numpy(vector), torch.from_numpy(image), torch.from_numpy(legal))
+
+    def decode(self, action: np.ndarray) -> np.ndarray:
+        """The agent's actions, [B] or [B, A], as the env takes them."""
+        if not self.continuous:
+            return self.choices[action]
+        action = np.clip(action if self.dtype.kind == "f" else action.round(), self.low, self.high)
+        return action.reshape(len(action), *self.action.shape).astype(self.dtype)
+
+
+# --- Envs -----------------------------------------------------------------------------------------
+
+
+def make_env(args: Args, env_fn: EnvFn | None, parent_pid: int) -> gym.Env:
+    """One env, always with a time limit."""
+    if os.getpid() != parent_pid:  # a worker must live until its parent has saved
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    limit = args.max_episode_steps
+    if env_fn:
+        env = gym.wrappers.TimeLimit(env_fn(), limit) if limit else env_fn()
+    else:
+        options: dict[str, Any] = {"max_episode_steps": limit} | args.env_kwargs
+        if args.render:
+            options["render_mode"] = "human"
+        env = gym.make(args.env_id, **options)
+    if env.has_wrapper_attr("_max_episode_steps"):
+        return env
+    notice = f"the env declares no time limit, so a cap of {STEP_CAP:,} steps is used"
+    warnings.warn(f"{notice}; --max-episode-steps sets another", stacklevel=1)
+    return gym.wrappers.TimeLimit(env, STEP_CAP)
+
+
+def make_native_envs(args: Args, count: int) -> gym.vector.VectorEnv | None:
+    """The env's own vector form, if it has one that is known to end its episodes."""
+    module, _, name = args.env_id.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    spec, limit = gym.registry.get(name), args.max_episode_steps
+    if not spec or not spec.vector_entry_point or args.vector_mode != "auto" or args.render:
+        return None
+    options: dict[str, Any] = {}
+    if str(spec.vector_entry_point).startswith("ale_py"):
+        options["reward_clipping"] = False  # clipping would also change the reported returns
+        if limit:
+            options["max_num_frames_per_episode"] = limit * args.env_kwargs.get("frameskip", 4)
+    elif spec.max_episode_steps:
+        options["max_episode_steps"] = limit or spec.max_episode_steps
+    else:
+        return None
+    return gym.make_vec(name, count, **options | args.env_kwargs)
+
+
+def make_envs(args: Args, env_fn: EnvFn | None, count: int) -> gym.vector.VectorEnv:
+    require(env_fn or args.env_id, "the saved run names no env: give --env-id, or env_fn in Python")
+    if ":" in args.env_id and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    make = partial(make_env, args, env_fn, os.getpid())
+    try:
+        native = None if env_fn else make_native_envs(args, count)
+        if native is not None:
+            return native
+        if args.vector_mode == "async":
+            # Text fields rule out shared memory. Without it, gymnasium's workers keep a pending
+            # autoreset across reset(), so each env does its own.
+            makers = [lambda: gym.wrappers.Autoreset(make())] * count
+            return gym.vector.AsyncVectorEnv(makers, shared_memory=False, autoreset_mode="Disabled")
+        return gym.vector.SyncVectorEnv([make] * count, copy=False)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+        if not env_fn and isinstance(error, gym.error.Error | ModuleNotFoundError):
+            raise InputError(f"--env-id {args.env_id}: {cause}") from error
+        bad_call = isinstance(error, TypeError) and "__init__()" in cause
+        if not env_fn and (bad_call or (args.env_kwargs and ":" not in args.env_id)):
+            raise InputError(f"--env-kwargs {args.env_kwargs} do not fit: {cause}") from error
+        raise  # a fault in the user's env keeps its traceback
+
+
+class Step(NamedTuple):
+    """What one step of N envs gave. The arrays are [N]."""
+
+    obs: Obs  # where an episode ended, its true last observation
+    reward: np.ndarray
+    terminated: np.ndarray
+    ended: np.ndarray  # terminated or truncated
+    real: np.ndarray  # false for the step after an end, which only resets the env
+
+
+class Envs:
+    """Parallel envs that take and give tensors, check them, and count steps and episodes."""
+
+    def __init__(self, args: Args, env_fn: EnvFn | None, count: int, cleanup: ExitStack) -> None:
+        self.vector = make_envs(args, env_fn, count)
+        self.workers = getattr(self.vector, "processes", [])
+        self.waiting = False  # true from a call into the envs until their answer
+        cleanup.callback(self.close)
+        self.spaces = Spaces.of(
+            self.vector.single_observation_space, self.vector.single_action_space
+        )
+        self.count, self.device = count, torch.device("cpu")
+        self.steps = self.episodes = 0
+        self.finished: list[tuple[float, int]] = []  # return and length, until someone takes them
+
+    def reset(self, seed: Sequence[int] = (), once: bool = False) -> None:
+        """Start new episodes. With once, an env's steps are not real after its first episode."""
+        # Env i is seeded with first + i, so neighbouring seeds are hashed far apart.
+        first = int(np.random.SeedSequence(seed).generate_state(1)[0]) // 4 if seed else None
+        raw, info = self.call(self.vector.reset, seed=first)
+        self.once, self.playing = once, np.ones(self.count, bool)
+        self.returns, self.lengths = np.zeros(self.count), np.zeros(self.count, np.int64)
+        self.obs = self.observe(raw, info, ended=~self.playing)
+
+    def step(self, action: Tensor) -> Step:
+        sent = self.spaces.decode(action.cpu().numpy())
+        raw, reward, terminated, truncated, info = self.call(self.vector.step, sent)
+        real, ended = self.playing, np.logical_or(terminated, truncated)
+        reward = np.where(real, reward, 0.0)
+        self.steps += int(np.count_nonzero(real))
+        self.check_finite("reward", reward)
+        self.obs = self.observe(raw, info, ended)
+        self.returns += reward
+        self.lengths += real
+        for i in (ended & real).nonzero()[0]:
+            self.finished.append((float(self.returns[i]), int(self.lengths[i])))
+            self.episodes += 1
+            self.returns[i] = self.lengths[i] = 0
+        self.playing = real & ~ended if self.once else ~ended
+        return Step(self.obs, reward, terminated.astype(bool), ended, real)
+
+    def observe(self, raw: Any, info: dict[str, Any], ended: np.ndarray) -> Obs:
+        mask = info.get("action_mask")
+        if mask is not None and (mask.dtype == object or not np.all(info.get("_action_mask", 1))):
+            # Lists come as objects, and an env that gave no mask this time allows everything.
+            rows = zip(mask, info["_action_mask"], strict=True)
+            mask = [row if given and row is not None else True for row, given in rows]
+            mask = np.stack(np.broadcast_arrays(*mask)) if any(map(np.ndim, mask)) else None
+        obs = self.spaces.encode(raw, mask, (self.count,))
+        self.check_finite("observation", obs.vector.numpy())
+        legal = obs.mask.numpy()
+        if np.count_nonzero(legal) < legal.size:
+            stuck = ~legal.any(axis=1)
+            if (stuck & ~ended).any():
+                raise RunError(f"action_mask allows no action in a live state at step {self.steps}")
+            legal[stuck] = True
+        return obs.to(self.device)
+
+    def check_finite(self, name: str, values: np.ndarray) -> None:
+        if np.count_nonzero(np.isfinite(values)) < values.size:
+            raise RunError(f"the env gave a NaN or infinite {name} at step {self.steps}")
+
+    def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self.waiting = True
+        try:
+            answer = method(*args, **kwargs)
+        except (EOFError, ConnectionError) as error:
+            if None in getattr(self.vector, "parent_pipes", [None]):
+                raise  # the env's own error: gymnasium drops the pipe of a worker that raised
+            raise RunError(f"an env's worker process died at step {self.steps}") from error
+        self.waiting = False
+        return answer
+
+    def close(self) -> None:
+        if self.workers and (self.waiting or not all(w.is_alive() for w in self.workers)):
+            for worker in self.workers:  # gymnasium would wait for their answers for ever
+                worker.kill()
+                worker.join()
+            self.vector.closed = True
+        self.vector.close()
+
+
+def set_up_torch(args: Args, spaces: Spaces, cleanup: ExitStack) -> torch.device:
+    """Choose threads and device. Only frames gain from more than one thread, or from a GPU."""
+    cleanup.callback(torch.set_num_threads, torch.get_num_threads())
+    torch.set_num_threads(args.threads or (torch.get_num_threads() if spaces.has_frames else 1))
+    torch.manual_seed(args.seed)
+    wanted = args.device == "cuda" or (args.device == "auto" and spaces.has_frames)
+    found = wanted and torch.cuda.is_available()
+    require(found or args.device != "cuda", "--device cuda: torch finds no GPU; use --device cpu")
+    return torch.device("cuda" if found else "cpu")
+
+
+# --- Files ----------------------------------------------------------------------------------------
+
+
+def save(path: Path, content: dict[str, Any]) -> None:
+    """Write beside the target, then rename, so that a failure leaves the old file whole."""
+    draft = path.with_name(path.name + ".tmp")
+    try:
+        with draft.open("wb") as file:
+            if path.suffix == ".json":
+                file.write(json.dumps(content, indent=2).encode() + b"\n")
+            else:
+                torch.save(content, file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except (OSError, RuntimeError) as error:
+        draft.unlink(missing_ok=True)
+        cause = error.__context__ or error  # torch hides a full disk behind an error of its own
+        raise RunError(f"cannot write {path}, so the earlier files stay: {cause}") from error
+
+
+def load(path: Path, any_algorithm: bool = False) -> dict[str, Any]:
+    """Read a policy or checkpoint without running any code from it."""
+    require(path.is_file(), f"{path} is not a file: give the path of a policy.pt or checkpoint.pt")
+    require(path.stat().st_size, f"{path} is empty")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            damaged = archive.testzip()  # torch.load checks no checksum
+        saved = None if damaged else torch.load(path, "cpu", weights_only=True, mmap=True)
+    except PermissionError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from error
+    except Exception as error:  # a bad file can raise almost any type
+        with path.open("rb") as file:
+            cut = file.read(2) == b"PK" and not zipfile.is_zipfile(path)
+        cause = "is cut short" if cut else "is not a policy or checkpoint of these scripts"
+        raise InputError(f"{path} {cause}") from error
+    require(not damaged, f"{path} is damaged: the checksum of {damaged} is wrong")
+    if not isinstance(saved, dict) or not isinstance(saved.get("format_version"), int):
+        raise InputError(f"{path} is not a policy or checkpoint of these scripts")
+    version, algorithm = saved["format_version"], saved.get("algorithm")
+    require(version <= FORMAT_VERSION, f"{path} has the newer format_version {version}: update")
+    require(saved.keys() >= {"args", "spaces", "weights"}, f"{path} is not a policy: no weights")
+    require(any_algorithm or algorithm == ALGORITHM, f"{path} is from {algorithm}: use that script")
+    return saved
+
+
+def load_source(args: Args) -> dict[str, Any]:
+    """The file that --resume, --evaluate or --init-from names, if any."""
+    if args.resume:
+        path = Path(args.resume) / "checkpoint.pt"
+        require(os.path.isfile(path), f"--resume takes a run folder, and {path} does not exist")
+        saved = load(path)
+        require("parts" in saved, f"{path} is a policy, not a checkpoint: use --init-from")
+        return saved
+    source = args.evaluate or args.init_from
+    return load(Path(source), any_algorithm=bool(args.init_from)) if source else {}
+
+
+def policy_file(agent: Agent, args: Args, spaces: Spaces) -> dict[str, Any]:
+    weights = {name: value.to("cpu", copy=True) for name, value in agent.state_dict().items()}
+    return {
+        "format_version": FORMAT_VERSION,
+        "algorithm": ALGORITHM,
+        "args": plain_flags(args),
+        "spaces": spaces.description,
+        "weights": weights,
+    }
+
+
+def load_weights(agent: Agent, args: Args, spaces: Spaces, saved: dict[str, Any]) -> None:
+    """Put saved weights into an agent that was built for the same spaces and network."""
+    source = args.resume or args.evaluate or args.init_from
+    theirs, flags = Spaces(saved["spaces"]), plain_flags(args)
+    require(str(theirs) == str(spaces), f"{source} is for other spaces, {theirs}; here: {spaces}")
+    for name in NETWORK:
+        old = saved["args"].get(name, flags[name])
+        require(old == flags[name], f"{flag(name)} would change the network: {source} has {old}")
+
+    def acting(weights: dict[str, Tensor]) -> dict[str, torch.Size]:
+        return {key: value.shape for key, value in weights.items() if not key.startswith("critic.")}
+
+    fits = acting(saved["weights"]) == acting(agent.state_dict())
+    origin = f"{saved['algorithm']}.py, --cnn {saved['args'].get('cnn', 'nature')}"
+    require(fits, f"{source} holds a network ({origin}) that {ALGORITHM}.py cannot build")
+    agent.load_state_dict(saved["weights"], strict=False)  # either side may lack a critic
+
+
+def rng_state(device: torch.device) -> dict[str, Tensor]:
+    cuda = {"cuda": torch.cuda.get_rng_state()} if device.type == "cuda" else {}
+    return {"cpu": torch.get_rng_state()} | cuda
+
+
+def set_rng_state(state: dict[str, Tensor], device: torch.device) -> None:
+    torch.set_rng_state(state["cpu"])
+    if device.type == "cuda" and "cuda" in state:
+        torch.cuda.set_rng_state(state["cuda"])
+
+
+class Folder:
+    """A run's folder and its log, held by one process at a time."""
+
+    def __init__(self, args: Args, step: int, cleanup: ExitStack) -> None:
+        env = re.sub(r"[^\w.-]+", "-", args.env_id or "custom")
+        name = f"runs/{env}__{ALGORITHM}__{args.seed}__{datetime.now():%Y%m%d-%H%M%S-%f}"
+        self.path = Path(args.resume or args.run_dir or name)
+        moved = args.run_dir and Path(args.run_dir).resolve() != self.path.resolve()
+        require(not moved, "--resume goes on in its own folder: drop --run-dir, or copy the folder")
+        found = not args.tensorboard or importlib.util.find_spec("tensorboard")
+        require(found, "--tensorboard needs a package: pip install tensorboard")
+        try:
+            self.claim(bool(args.resume), cleanup)
+        except OSError as error:
+            raise InputError(f"--run-dir {self.path} cannot be written: {error}") from error
+        self.last_step = self.cut_log(step)
+        self.board = None
+        if args.tensorboard:
+            from torch.utils.tensorboard import SummaryWriter
+
+            self.board = SummaryWriter(self.path, purge_step=step + 1)
+            cleanup.callback(self.board.close)
+
+    def claim(self, resume: bool, cleanup: ExitStack) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        files = [self.path / name for name in RUN_FILES]
+        taken = not resume and any(file.exists() and file.stat().st_size for file in files)
+        require(not taken, f"--run-dir {self.path} is taken: name another, or use --resume")
+        self.log = cleanup.enter_context((self.path / "metrics.jsonl").open("a+b", buffering=0))
+        if sys.platform != "win32":
+            try:
+                os.lockf(self.log.fileno(), os.F_TLOCK, 0)
+            except (BlockingIOError, PermissionError):
+                raise InputError(f"{self.path} is in use by a run that is still going") from None
+            except OSError:
+                pass  # some network file systems have no locks
+
+    def cut_log(self, step: int) -> int:
+        """Drop a torn row and the rows after step, which will be run again. Give the last step."""
+        self.log.seek(0)
+        size, last = 0, -1
+        for line in self.log.read().splitlines(keepends=True):
+            match = re.match(rb'\{"step": (\d+),.*\}\r?\n', line)
+            if not match or int(match[1]) > step:
+                break
+            size, last = size + len(line), int(match[1])
+        self.log.truncate(size)
+        return last
+
+    def write(self, row: dict[str, Any]) -> None:
+        try:
+            self.log.write(json.dumps(row).encode() + b"\n")
+        except OSError as error:
+            raise RunError(f"cannot write {self.log.name}: {error}") from error
+        self.last_step = row["step"]
+        if self.board:
+            for name, value in row.items():
+                if name != "step" and value is not None:
+                    self.board.add_scalar(name, value, row["step"])
+
+    def save(self, policy: dict[str, Any], state: dict[str, Any]) -> None:
+        if not all(value.isfinite().all() for value in policy["weights"].values()):
+            raise RunError(f"the weights are NaN or infinite at step {state['steps']}")
+        save(self.path / "checkpoint.pt", policy | state)
+        (self.path / "result.json").unlink(missing_ok=True)  # it spoke of the last policy
+        save(self.path / "policy.pt", policy)
+        versions = {module.__name__: module.__version__ for module in (torch, np, gym, tyro)}
+        about = {"algorithm": ALGORITHM, "format_version": FORMAT_VERSION, "versions": versions}
+        save(self.path / "args.json", policy["args"] | about)
+
+    def conclude(self, steps: int, seconds: float, returns: list[float]) -> Result:
+        summary = {"steps": steps, "train_seconds": seconds, "eval_returns": returns}
+        save(self.path / "result.json", summary | {"eval_return_mean": mean_or_none(returns)})
+        policy = self.path / "policy.pt"
+        report(returns)
+        print(f"run folder: {self.path}")
+        print(f"to watch it: {command('--evaluate', policy, '--render')}", flush=True)
+        return Result(load_policy(policy), returns, steps, self.path)
+
+
+# --- Playing a policy -----------------------------------------------------------------------------
+
+
+@dataclass
+class Policy:
+    """A trained agent that takes one raw observation and gives one action for env.step."""
+
+    agent: Agent
+    spaces: Spaces
+
+    def __call__(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
+        encoded = self.spaces.encode(obs, mask, ())
+        require(encoded.mask.any(), "the mask allows no action")
+        require(encoded.vector.isfinite().all(), "the observation is NaN or infinite")
+        action = self.spaces.decode(self.agent.act(encoded, explore=not deterministic).numpy())
+        return action[0, ...] if self.spaces.continuous or action.ndim > 1 else int(action[0])
+
+
+@dataclass
+class Result:
+    policy: Policy
+    eval_returns: list[float]
+    steps: int
+    run_dir: Path
+
+
+def load_policy(path: str | Path) -> Policy:
+    """Load a policy.pt onto the CPU. It needs no env and no other file."""
+    saved = load(Path(path))
+    spaces = Spaces(saved["spaces"])
+    args = Args(**{name: saved["args"][name] for name in NETWORK})
+    with torch.random.fork_rng(devices=[]):  # leave the caller's random numbers alone
+        agent = Agent(args, spaces)
+    agent.load_state_dict(saved["weights"])
+    return Policy(agent.requires_grad_(False), spaces)
+
+
+def evaluate(
+    act: Callable[[Obs], Tensor], envs: Envs, episodes: int, seed: Sequence[int]
+) -> list[float]:
+    """Returns under act. Each env plays one episode a round, so short episodes weigh no more."""
+    envs.finished.clear()
+    for played in range(0, episodes, envs.count):
+        envs.reset([*seed, played], once=True)
+        envs.playing[episodes - played :] = False
+        while envs.playing.any():
+            envs.step(act(envs.obs))
+    return [episode_return for episode_return, _ in envs.finished]
+
+
+def play(args: Args, env_fn: EnvFn | None = None) -> list[float]:
+    """Evaluate the policy that args.evaluate names. Nothing is trained or written."""
+    require(args.evaluate, "play needs Args(evaluate=POLICY)")
+    args = with_saved_flags(args)
+    episodes = args.eval_episodes or Args.eval_episodes
+    with ExitStack() as cleanup:
+        envs = Envs(args, env_fn, 1 if args.render else min(episodes, args.num_envs), cleanup)
+        envs.device = set_up_torch(args, envs.spaces, cleanup)
+        agent = Agent(args, envs.spaces).to(envs.device)
+        load_weights(agent, args, envs.spaces, load_source(args))
+        returns = evaluate(agent.act, envs, episodes, (1, args.seed, 0))
+    report(returns)
+    return returns
+
+
+def mean_or_none(values: Sequence[float]) -> float | None:
+    return sum(values) / len(values) if values else None
+
+
+def report(returns: list[float]) -> None:
+    if returns:
+        spread = f"{np.mean(returns):.2f} +/- {np.std(returns):.2f}"
+        print(f"evaluation: return {spread} over {len(returns)} episodes")
+
+
+def command(*words: object) -> str:
+    """The shell command that runs this script with these words."""
+    script = ["-m", __spec__.name] if __package__ and __spec__ else [os.path.relpath(__file__)]
+    return shlex.join(["python", *script, *map(str, words)])
+
+
+# --- The run --------------------------------------------------------------------------------------
+
+
+class Interrupts:
+    """Holds back the first Ctrl-C or SIGTERM until the run is at a point where it can be saved."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self.received = 0
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                previous = signal.signal(number, self.receive)
+                cleanup.callback(signal.signal, number, previous or signal.SIG_DFL)
+
+    def receive(self, number: int, frame: object) -> None:
+        if self.received == number == signal.SIGINT:  # a second Ctrl-C does not wait
+            raise KeyboardInterrupt
+        self.received = number
+
+    def stop(self, folder: Path) -> NoReturn:
+        print(f"\nstopped and saved; to go on: {command('--resume', folder)}", flush=True)
+        raise KeyboardInterrupt if self.received == signal.SIGINT else SystemExit(143)
+
+
+class Progress:
+    """One live line on a terminal; elsewhere, a plain line every ten seconds."""
+
+    def __init__(self) -> None:
+        self.live, self.shown_at = sys.stdout.isatty(), time.monotonic()
+
+    def due(self) -> bool:
+        return time.monotonic() - self.shown_at > (0.2 if self.live else 10)
+
+    def show(self, text: str, last: bool = False) -> None:
+        self.shown_at = time.monotonic()
+        line = f"\r{text}\x1b[K" if self.live else text
+        print(line, end="" if self.live and not last else "\n", flush=True)
+
+
+def crossings(before: int, after: int, period: int) -> int:
+    """How many multiples of period a count passed. Parallel envs jump over exact multiples."""
+    return after // period - before // period
+
+
+class Run:
+    """All that surrounds the training loop: envs, log, evaluations, checkpoints and signals."""
+
+    def __init__(
+        self, args: Args, env_fn: EnvFn | None, on_log: OnLog | None, cleanup: ExitStack
+    ) -> None:
+        require(not args.evaluate, "train does not evaluate a saved policy: call play")
+        args = with_saved_flags(args)
+        self.args = args = replace(args, env_id="") if env_fn else args
+        judged = args.eval_every or args.target_return is not None
+        require(args.eval_episodes or not judged, "evaluations need --eval-episodes above 0")
+        self.eval_every = args.eval_every or (max(1, args.total_timesteps // 20) if judged else 0)
+        self.log_every = min(max(1, args.total_timesteps // 100), 10_000)
+        self.env_fn, self.on_log, self.cleanup = env_fn, on_log, cleanup
+        self.envs = Envs(args, env_fn, args.num_envs, cleanup)
+        self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
+        self.eval_envs: Envs | None = None
+        self.saved = load_source(args)
+        self.losses: dict[str, float] = {}
+        self.recent_return: float | None = None
+        self.solved = False
+
+    def prepare(self, agent: Agent) -> Agent:
+        """Move the agent to the device, with the weights of --resume or --init-from."""
+        self.agent = agent.to(self.device)
+        if self.saved:
+            load_weights(agent, self.args, self.envs.spaces, self.saved)
+        return agent
+
+    def begin(self, **parts: Any) -> None:
+        """Name what else a checkpoint holds, restore it on --resume, and start the episodes."""
+        self.parts, seconds = parts, 0.0
+        if self.args.resume:
+            for name, part in parts.items():
+                part.load_state_dict(self.saved["parts"][name])
+            set_rng_state(self.saved["rng"], self.device)
+            self.envs.steps, self.envs.episodes = self.saved["steps"], self.saved["episodes"]
+            seconds = self.saved["seconds"]
+        self.saved = {}  # lets go of the file
+        self.envs.reset((0, self.args.seed, self.envs.steps))
+        self.interrupts, self.progress = Interrupts(self.cleanup), Progress()
+        self.folder = Folder(self.args, self.envs.steps, self.cleanup)
+        self.logged_at, self.saved_at = self.envs.steps, time.monotonic()
+        self.started = time.monotonic() - seconds
+        if not self.args.resume:
+            self.save()
+
+    def going(self) -> bool:
+        return self.envs.steps < self.args.total_timesteps and not self.solved
+
+    def rate_factor(self) -> float:
+        """The share of --learning-rate that holds now."""
+        left = 1 - self.envs.steps / self.args.total_timesteps
+        return left if self.args.anneal_lr else 1.0
+
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
+
+    def log(self, losses: dict[str, Tensor | float]) -> None:
+        """End a turn of the training loop: log, evaluate, save or stop, as each falls due."""
+        steps = self.envs.steps
+        for name, value in losses.items():
+            self.losses[name] = float(value)
+            if not math.isfinite(self.losses[name]):
+                raise RunError(f"{name} is NaN or infinite at step {steps}: lower --learning-rate")
+        if not self.going():
+            return  # finish writes the last row
+        if self.eval_every and crossings(self.logged_at, steps, self.eval_every):
+            returns, target = self.evaluate(steps), self.args.target_return
+            self.solved = target is not None and sum(returns) / len(returns) >= target
+            self.write_row(returns)
+        elif crossings(self.logged_at, steps, self.log_every):
+            self.write_row([])
+        if self.progress.due():
+            self.show_progress()
+        self.stop_if_asked()
+        if time.monotonic() - self.saved_at >= self.args.checkpoint_seconds:
+            self.save()
+
+    def write_row(self, eval_returns: list[float]) -> None:
+        envs, seconds = self.envs, self.seconds()
+        row: dict[str, Any] = {
+            "step": envs.steps,
+            "seconds": round(seconds, 4),
+            "sps": round(envs.steps / max(seconds, 1e-9), 1),
+            "episodes": envs.episodes,
+            "episodic_return": mean_or_none([total for total, _ in envs.finished]),
+            "episodic_length": mean_or_none([length for _, length in envs.finished]),
+        }
+        row |= self.losses | ({"eval_return": mean_or_none(eval_returns)} if eval_returns else {})
+        if envs.finished:
+            self.recent_return = row["episodic_return"]
+        envs.finished.clear()
+        self.logged_at = envs.steps
+        self.folder.write(row)
+        if self.on_log:
+            self.on_log(row)
+
+    def show_progress(self, last: bool = False) -> None:
+        steps, total, seconds = self.envs.steps, self.args.total_timesteps, self.seconds()
+        score = "-" if self.recent_return is None else f"{self.recent_return:.1f}"
+        speed = max(steps, 1) / max(seconds, 1e-9)
+        clock = f"took {seconds:.1f} s" if last else f"{(total - steps) / speed:.0f} s left"
+        text = f"step {steps:,}/{total:,} | return {score} | {speed:,.0f} steps/s | {clock}"
+        self.progress.show(text, last)
+
+    def evaluate(self, stream: int) -> list[float]:
+        args, seconds = self.args, self.seconds()
+
+        def act(obs: Obs) -> Tensor:
+            self.started = time.monotonic() - seconds  # the training clock stands still
+            self.stop_if_asked()
+            return self.agent.act(obs)
+
+        if self.eval_envs is None:
+            count = min(args.eval_episodes, args.num_envs)
+            self.eval_envs = Envs(args, self.env_fn, count, self.cleanup)
+            self.eval_envs.device = self.device
+        with torch.random.fork_rng(devices=[]):  # an env may draw from torch's generator
+            return evaluate(act, self.eval_envs, args.eval_episodes, (1, args.seed, stream))
+
+    def save(self) -> None:
+        state = {
+            "steps": self.envs.steps,
+            "episodes": self.envs.episodes,
+            "seconds": self.seconds(),
+            "rng": rng_state(self.device),
+            "parts": {name: part.state_dict() for name, part in self.parts.items()},
+        }
+        self.folder.save(policy_file(self.agent, self.args, self.envs.spaces), state)
+        self.saved_at = time.monotonic()
+
+    def stop_if_asked(self) -> None:
+        if self.interrupts.received:
+            self.save()
+            self.interrupts.stop(self.folder.path)
+
+    def finish(self) -> Result:
+        self.save()
+        returns = self.evaluate(0) if self.args.eval_episodes else []
+        if self.folder.last_step < self.envs.steps:
+            self.write_row(returns)
+        self.show_progress(last=True)
+        return self.folder.conclude(self.envs.steps, self.seconds(), returns)
+
+
+@contextmanager
+def open_run(args: Args, env_fn: EnvFn | None, on_log: OnLog | None) -> Iterator[Run]:
+    """A Run that closes its envs and files, and restores signals and threads, however it ends."""
+    with ExitStack() as cleanup:
+        yield Run(args, env_fn, on_log, cleanup)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line and give its exit status."""
+    try:
+        args = parse_args(argv)
+        if args.evaluate:
+            play(args)
+        else:
+            train(args)
+    except (InputError, RunError, gym.error.DependencyNotInstalled) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1 if isinstance(error, RunError) else 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    warnings.formatwarning = lambda message, *_, **__: f"note: {message}\n"
+    sys.exit(main())
