@@ -528,9 +528,12 @@ class Adam(nn.Module):
     On small networks torch.optim.Adam spends more time on bookkeeping than on arithmetic.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], rate: float, max_grad_norm: float) -> None:
+    def __init__(
+        self, parameters: Iterable[Tensor], rate: float, max_grad_norm: float, momentum: float = 0.9
+    ) -> None:
         super().__init__()
-        self.params, self.rate, self.max_grad_norm = list(parameters), rate, max_grad_norm
+        self.params, self.rate = list(parameters), rate
+        self.max_grad_norm, self.momentum = max_grad_norm, momentum
         self.weights = nn.utils.parameters_to_vector(self.params).detach()
         nn.utils.vector_to_parameters(self.weights, self.params)
         self.mean = nn.Buffer(torch.zeros_like(self.weights))
@@ -553,7 +556,7 @@ class Adam(nn.Module):
             max_exp_avg_sqs=[],
             state_steps=[self.steps],
             lr=rate,
-            beta1=0.9,
+            beta1=self.momentum,
             beta2=0.999,
             eps=1e-8,
             weight_decay=0.0,

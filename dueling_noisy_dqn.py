@@ -187,19 +187,23 @@ class Agent(nn.Module):
         self.encoder = Encoder(spaces, args.normalize_obs)
         self.net = nn.Sequential()
         sizes = (self.encoder.size, *args.hidden_sizes)
-        for inputs, outputs in pairwise(sizes):
-            self.net.append(nn.Linear(inputs, outputs))
+        for depth, (inputs, outputs) in enumerate(pairwise(sizes)):
+            noisy = depth > 0  # the first layer only extracts features
+            self.net.append(
+                NoisyLinear(inputs, outputs, args.sigma0) if noisy else nn.Linear(inputs, outputs)
+            )
             if args.layer_norm:
                 self.net.append(nn.LayerNorm(outputs))
             self.net.append(nn.ReLU())
-        self.value = NoisyLinear(sizes[-1], 1, args.sigma0)
-        self.advantage = NoisyLinear(sizes[-1], spaces.action_size, args.sigma0)
+        self.net.append(NoisyLinear(sizes[-1], 1 + spaces.action_size, args.sigma0))  # V, then A
         self.epsilon = args.end_e
 
     def forward(self, obs: Obs, draws: int = 0) -> Tensor:
         """The value [B, A] of each action, under this many fresh draws of noise."""
-        hidden = self.net(self.encoder(obs))
-        return dueling_q(self.value(hidden, draws), self.advantage(hidden, draws))
+        x = self.encoder(obs)
+        for layer in self.net:
+            x = layer(x, draws) if isinstance(layer, NoisyLinear) else layer(x)
+        return dueling_q(value=x[:, :1], advantage=x[:, 1:])
 
     @torch.no_grad()
     def act(self, obs: Obs, explore: bool = False) -> Tensor:
@@ -579,9 +583,12 @@ class Adam(nn.Module):
     On small networks torch.optim.Adam spends more time on bookkeeping than on arithmetic.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], rate: float, max_grad_norm: float) -> None:
+    def __init__(
+        self, parameters: Iterable[Tensor], rate: float, max_grad_norm: float, momentum: float = 0.9
+    ) -> None:
         super().__init__()
-        self.params, self.rate, self.max_grad_norm = list(parameters), rate, max_grad_norm
+        self.params, self.rate = list(parameters), rate
+        self.max_grad_norm, self.momentum = max_grad_norm, momentum
         self.weights = nn.utils.parameters_to_vector(self.params).detach()
         nn.utils.vector_to_parameters(self.weights, self.params)
         self.mean = nn.Buffer(torch.zeros_like(self.weights))
@@ -604,7 +611,7 @@ class Adam(nn.Module):
             max_exp_avg_sqs=[],
             state_steps=[self.steps],
             lr=rate,
-            beta1=0.9,
+            beta1=self.momentum,
             beta2=0.999,
             eps=1e-8,
             weight_decay=0.0,

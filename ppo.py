@@ -68,7 +68,7 @@ ILLEGAL = -1e30  # the logit of a masked action: finite, because 0 * -inf is NaN
 class Args:
     """Train a PPO agent on a gymnasium env."""
 
-    total_timesteps: Count = 60_000  # env steps to train for, rounded up to a whole rollout
+    total_timesteps: Count = 80_000  # env steps to train for, rounded up to a whole rollout
     num_envs: int = 32  # envs stepped side by side
     num_steps: Count = 64  # steps per env in a rollout
     update_epochs: int = 4  # passes over each rollout
@@ -79,12 +79,12 @@ class Args:
     ent_coef: float = 0.0  # weight of the entropy bonus
     vf_coef: float = 0.5  # weight of the value loss
     target_kl: float | None = None  # skip the remaining epochs once the policy has moved this far
-    learning_rate: float = 2e-3  # Adam's step size
+    learning_rate: float = 1e-3  # Adam's step size
     anneal_lr: bool = True  # lower it linearly to 0 over the run
     max_grad_norm: float = 0.5  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the actor and of the critic
     normalize_obs: bool = True  # standardise vector observations by running statistics
-    scale_rewards: bool = True  # let the critic work in units of a typical return
+    scale_rewards: bool = True  # let the critic work in standardised units, whatever the rewards
 
     env_id: str = "CartPole-v1"  # a gymnasium id, or my_module:MyEnv-v0
     env_kwargs: Json = field(default_factory=dict)  # arguments for the env
@@ -178,27 +178,27 @@ class Gaussian(nn.Module):
 
 
 class Critic(nn.Module):
-    """State values [B] in the env's units, from a network whose outputs stay near size 1."""
+    """State values [B] in the env's units: a common level plus a network's scaled output."""
 
     def __init__(self, inputs: int, hidden: Sequence[int]) -> None:
         super().__init__()
         self.net = mlp(inputs, hidden, 1, gain=0.0)
-        self.returns, self.scale = Moments(), nn.Buffer(torch.ones(()))
+        self.level, self.returns = nn.Buffer(torch.zeros(())), Moments()
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.scale * self.net(features).squeeze(1)
+        return self.level + self.returns.std * self.net(features).squeeze(1)
 
     def loss(self, features: Tensor, returns: Tensor) -> Tensor:
-        return F.mse_loss(self.net(features).squeeze(1), returns / self.scale)
+        return F.mse_loss(self.net(features).squeeze(1), (returns - self.level) / self.returns.std)
 
     @torch.no_grad()
-    def rescale(self, returns: Tensor) -> None:
-        """Follow the root mean square of the returns, without changing any value."""
+    def rescale(self, returns: Tensor, advantage: Tensor) -> None:
+        """Add the mean error to the level, and make the returns' spread the network's unit."""
+        self.level += advantage.mean()
+        old_std = self.returns.std.clone()
         self.returns.observe(returns)
-        scale = torch.hypot(self.returns.mean, self.returns.std)
-        for parameter in self.net[-1].parameters():
-            parameter *= self.scale / scale
-        self.scale.copy_(scale)
+        for parameter in self.net[-1].parameters():  # the new unit must not change any value
+            parameter *= old_std / self.returns.std
 
 
 class Agent(nn.Module):
@@ -297,7 +297,7 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
             rate_factor = run.rate_factor()
             batch = collect(agent, envs, args)
             if args.scale_rewards:
-                agent.critic.rescale(batch.returns)
+                agent.critic.rescale(batch.returns, batch.advantage)
             losses = update(agent, optimizer, batch, args, rate_factor)
             agent.encoder.observe(batch.obs)  # only now: the ratio must start from 1
             run.log(losses | {"learning_rate": optimizer.rate * rate_factor})
@@ -534,9 +534,12 @@ class Adam(nn.Module):
     On small networks torch.optim.Adam spends more time on bookkeeping than on arithmetic.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], rate: float, max_grad_norm: float) -> None:
+    def __init__(
+        self, parameters: Iterable[Tensor], rate: float, max_grad_norm: float, momentum: float = 0.9
+    ) -> None:
         super().__init__()
-        self.params, self.rate, self.max_grad_norm = list(parameters), rate, max_grad_norm
+        self.params, self.rate = list(parameters), rate
+        self.max_grad_norm, self.momentum = max_grad_norm, momentum
         self.weights = nn.utils.parameters_to_vector(self.params).detach()
         nn.utils.vector_to_parameters(self.weights, self.params)
         self.mean = nn.Buffer(torch.zeros_like(self.weights))
@@ -559,7 +562,7 @@ class Adam(nn.Module):
             max_exp_avg_sqs=[],
             state_steps=[self.steps],
             lr=rate,
-            beta1=0.9,
+            beta1=self.momentum,
             beta2=0.999,
             eps=1e-8,
             weight_decay=0.0,

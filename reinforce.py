@@ -74,7 +74,7 @@ class Args:
     reward_to_go: bool = True  # credit an action with what followed it, not its whole episode
     baseline: bool = True  # weigh by how a return compares with the other episodes' returns
     ent_coef: float = 0.0  # weight of the entropy bonus
-    learning_rate: float = 5e-3  # Adam's step size
+    learning_rate: float = 1e-2  # Adam's step size
     anneal_lr: bool = True  # lower it linearly to 0 over the run
     max_grad_norm: float = 0.5  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the actor
@@ -223,7 +223,8 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
     with open_run(args, env_fn, on_log) as run:
         args, envs = run.args, run.envs
         agent = run.prepare(Agent(args, envs.spaces))
-        optimizer = Adam(agent.parameters(), args.learning_rate, args.max_grad_norm)
+        # Steps are few and large, so Adam's usual momentum would carry the policy too far.
+        optimizer = Adam(agent.parameters(), args.learning_rate, args.max_grad_norm, momentum=0.5)
         run.begin(optimizer=optimizer)
 
         while run.going():
@@ -465,9 +466,12 @@ class Adam(nn.Module):
     On small networks torch.optim.Adam spends more time on bookkeeping than on arithmetic.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], rate: float, max_grad_norm: float) -> None:
+    def __init__(
+        self, parameters: Iterable[Tensor], rate: float, max_grad_norm: float, momentum: float = 0.9
+    ) -> None:
         super().__init__()
-        self.params, self.rate, self.max_grad_norm = list(parameters), rate, max_grad_norm
+        self.params, self.rate = list(parameters), rate
+        self.max_grad_norm, self.momentum = max_grad_norm, momentum
         self.weights = nn.utils.parameters_to_vector(self.params).detach()
         nn.utils.vector_to_parameters(self.weights, self.params)
         self.mean = nn.Buffer(torch.zeros_like(self.weights))
@@ -490,7 +494,7 @@ class Adam(nn.Module):
             max_exp_avg_sqs=[],
             state_steps=[self.steps],
             lr=rate,
-            beta1=0.9,
+            beta1=self.momentum,
             beta2=0.999,
             eps=1e-8,
             weight_decay=0.0,

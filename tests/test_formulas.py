@@ -160,14 +160,14 @@ def test_gaussian_matches_torch_summed_over_dimensions(script):
 
 
 @over(ACTOR_CRITICS)
-def test_rescaling_the_critic_keeps_its_values(script):
+def test_rescaling_moves_the_critic_only_by_its_mean_error(script):
     critic, features = script.Critic(3, (8,)), torch.randn(5, 3)
     for parameter in critic.parameters():
         torch.nn.init.normal_(parameter)
     before = critic(features)
-    critic.rescale(tensor([10.0, 70.0]))
-    assert critic.scale == 50
-    assert_close(critic(features), before)
+    critic.rescale(tensor([10.0, 70.0]), advantage=tensor([1.0, 3.0]))
+    assert critic.returns.std == 30
+    assert_close(critic(features), before + 2)
 
 
 @over(ALL)

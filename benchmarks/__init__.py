@@ -1,0 +1,1 @@
+"""The harness: compare, report, record, peers and presets."""

@@ -1,0 +1,85 @@
+"""What the harness's commands share: finding scripts, reading flags and reporting bad input."""
+
+import importlib.util
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated, Any, TypeVar
+
+import tyro
+
+ROOT = Path(__file__).resolve().parent.parent
+SCRIPTS = ("dqn", "double_dqn", "dueling_noisy_dqn", "reinforce", "vpg", "ppo", "bc")
+FORMAT_VERSION = 1
+T = TypeVar("T")
+
+
+class UsageError(ValueError):
+    """Input that cannot be used. The exit status is 2."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UsageError(message)
+
+
+def parse_count(words: list[str]) -> int:
+    require(float(words[0]).is_integer(), f"{words[0]} is not a whole number")
+    return int(float(words[0]))
+
+
+Count = Annotated[
+    int,
+    tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="INT",
+        instance_from_str=parse_count,
+        is_instance=lambda value: True,
+        str_from_instance=lambda value: [str(value)],
+    ),
+]
+
+
+def script_path(name: str) -> Path:
+    """The file for a script's name, or for the path of a copy."""
+    path = ROOT / f"{name}.py" if name in SCRIPTS else Path(name)
+    if not path.is_file() and name.removesuffix(".py") in SCRIPTS:
+        path = ROOT / name
+    require(path.is_file(), f"{name} is neither a file nor one of {', '.join(SCRIPTS)}")
+    return path
+
+
+def import_script(name: str) -> ModuleType:
+    path = script_path(name).resolve()
+    key = f"onefile_rl_script_{abs(hash(path))}"
+    if key not in sys.modules:
+        spec = importlib.util.spec_from_file_location(key, path)
+        if spec is None or spec.loader is None:
+            raise UsageError(f"{name} is not a Python file")
+        sys.modules[key] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[key])
+    return sys.modules[key]
+
+
+def write_json(path: Path, content: Any) -> None:
+    draft = path.with_name(path.name + ".tmp")
+    draft.write_text(json.dumps(content, indent=1) + "\n")
+    draft.replace(path)
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def run_command(kind: type[T], action: Callable[[T], int], argv: list[str] | None = None) -> int:
+    """Parse the flags into kind, run the action, and give the exit status."""
+    try:
+        return action(tyro.cli(kind, args=argv))
+    except UsageError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

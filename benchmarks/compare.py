@@ -1,0 +1,194 @@
+"""Compare algorithms, or edited copies of them, over envs and seeds.
+
+python -m benchmarks.compare --algos ppo dqn "ppo --gamma 0.9" my_ppo.py --env-ids CartPole-v1
+"""
+
+import shlex
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tqdm import tqdm
+
+from .common import (
+    FORMAT_VERSION,
+    ROOT,
+    SCRIPTS,
+    Count,
+    UsageError,
+    core_count,
+    require,
+    run_command,
+    write_json,
+)
+from .execute import read_outcome
+from .jobs import Entry, Job, make_job, threshold_of
+from .presets import PRESETS
+from .report import write_report
+from .runners import run_locally, run_on_cluster
+
+EXPERT_EPISODES = 10
+
+
+@dataclass
+class Args:
+    """Compare algorithms with equal step budgets, and write a table, a report and curves."""
+
+    algos: tuple[str, ...] = SCRIPTS  # each a script's name or a copy's path, with any flags
+    env_ids: tuple[str, ...] = ("CartPole-v1",)  # gymnasium ids, or my_module:MyEnv-v0
+    seeds: int = 5  # runs per entry and env
+    first_seed: int = 101  # the defaults were tuned on seeds below 100
+    total_timesteps: Count = 200_000  # env steps per run
+    evaluations: int = 20  # points on each curve
+    eval_episodes: Count = 20  # episodes per evaluation
+    preset: bool = False  # add the tuned flags of presets.py, where it has some
+    out: Path = Path("results/compare")  # run again with the same folder to go on
+    workers: int = field(default_factory=core_count)  # runs at a time on this machine
+    time_limit: float | None = None  # seconds after which a run is stopped
+    scheduler: str | None = None  # tcp://HOST:PORT of a dask cluster to run on
+    files: tuple[Path, ...] = ()  # more files below the current folder that the runs need
+
+
+def check(args: Args) -> None:
+    for name in ("seeds", "total_timesteps", "evaluations", "eval_episodes", "workers"):
+        require(getattr(args, name) > 0, f"--{name.replace('_', '-')} must be above 0")
+    require(args.first_seed >= 0, "--first-seed must be at least 0")
+    require(args.time_limit is None or args.time_limit > 0, "--time-limit must be above 0")
+    for flag, values in (("--algos", args.algos), ("--env-ids", args.env_ids)):
+        require(0 < len(values) == len(set(values)), f"{flag} needs some names, each once")
+    for path in args.files:
+        below = not path.is_absolute() and ".." not in path.parts
+        require(below and path.is_file(), f"--files {path} is not a file below the current folder")
+
+
+def plan(args: Args) -> tuple[list[Job], dict[Path, Job]]:
+    """The jobs to compare, and by their folders the experts that some of them clone."""
+    entries, jobs, experts = list(map(Entry.parse, args.algos)), [], {}
+    episodes = ["--eval-episodes", str(args.eval_episodes)]
+    every = max(1, args.total_timesteps // args.evaluations)
+    budget = ["--total-timesteps", str(args.total_timesteps), "--eval-every", str(every)]
+
+    def job_for(entry: Entry, env_id: str, seed: int, flags: list[str]) -> Job:
+        tuned = PRESETS.get((entry.algorithm, env_id), "") if args.preset else ""
+        flags = [*shlex.split(tuned), *episodes, *flags]
+        return make_job(args.out, entry, env_id, seed, flags, args.files)
+
+    for env_id in args.env_ids:
+        for entry in entries:
+            flags, expert = [] if entry.clones else budget, None
+            if entry.clones and "--demos" not in entry.flags:
+                expert = job_for(Entry.parse("ppo"), env_id, 0, budget[:2])
+                flags = ["--demos", str(expert.folder / "demos.npz")]
+            for seed in range(args.first_seed, args.first_seed + args.seeds):
+                jobs.append(job_for(entry, env_id, seed, flags))
+                if expert:
+                    experts[jobs[-1].folder] = expert
+    return jobs, experts
+
+
+def write_plan(args: Args, jobs: list[Job]) -> None:
+    envs = {env_id: threshold_of(env_id) for env_id in args.env_ids}
+    runs = [
+        {
+            "entry": job.entry.label,
+            "env_id": job.env_id,
+            "seed": job.seed,
+            "uses_demos": job.entry.clones,
+            "flags": job.flags,
+            "folder": job.folder.relative_to(args.out).as_posix(),
+        }
+        for job in jobs
+    ]
+    names = ("total_timesteps", "evaluations", "eval_episodes", "preset")
+    settings = {"format_version": FORMAT_VERSION} | {name: getattr(args, name) for name in names}
+    try:
+        args.out.mkdir(parents=True, exist_ok=True)
+        write_json(args.out / "plan.json", settings | {"thresholds": envs, "runs": runs})
+    except OSError as error:
+        raise UsageError(f"--out {args.out} cannot be written: {error}") from error
+
+
+def record_demos(expert: Job) -> str:
+    """Make sure that the expert's demonstrations exist. Gives the reason if they cannot."""
+    demos, outcome = expert.folder / "demos.npz", read_outcome(expert.folder)
+    if demos.exists():
+        return ""
+    if outcome["status"] != "finished":
+        return f"the PPO expert {outcome['status']}: {outcome['reason']}"
+    home = ROOT if __package__ == "benchmarks" else ROOT.parent
+    start = f"import sys; sys.path.append({str(home)!r}); from {__package__}.record import main"
+    flags = [expert.folder / "run" / "policy.pt", "--episodes", EXPERT_EPISODES, "--out", demos]
+    command = [sys.executable, "-c", f"{start}; sys.exit(main())", *map(str, flags)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return f"recording the expert failed: {done.stderr.strip()[-300:]}" if done.returncode else ""
+
+
+@contextmanager
+def stopping_on_signals(received: list[int]) -> Iterator[threading.Event]:
+    stop = threading.Event()
+
+    def receive(number: int, frame: object) -> None:
+        received.append(number)
+        stop.set()
+
+    on_main = threading.current_thread() is threading.main_thread()
+    previous = {n: signal.signal(n, receive) for n in (signal.SIGINT, signal.SIGTERM) if on_main}
+    try:
+        yield stop
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def run_jobs(args: Args, jobs: list[Job], stop: threading.Event, bar: tqdm) -> None:
+    todo = [job for job in jobs if read_outcome(job.folder)["status"] != "finished"]
+    bar.update(len(jobs) - len(todo))
+    if not todo or stop.is_set():
+        return
+    for job in todo:
+        job.prepare()
+    if args.scheduler:
+        ended = run_on_cluster(todo, args.time_limit, stop, args.scheduler)
+    else:
+        ended = run_locally(todo, args.time_limit, stop, args.workers)
+    for _ in ended:
+        bar.update(not stop.is_set())
+
+
+def compare(args: Args) -> int:
+    check(args)
+    jobs, experts = plan(args)
+    write_plan(args, jobs)
+    first = list({expert.folder: expert for expert in experts.values()}.values())
+    received: list[int] = []
+    total = len(jobs) + len(first)
+    with stopping_on_signals(received) as stop, tqdm(total=total, unit="run", disable=None) as bar:
+        run_jobs(args, first + [job for job in jobs if job.folder not in experts], stop, bar)
+        problems = {job.folder: record_demos(job) for job in first if not stop.is_set()}
+        clones = []
+        for job in jobs:
+            if job.folder not in experts or stop.is_set():
+                continue
+            if reason := problems[experts[job.folder].folder]:
+                job.prepare()
+                write_json(job.folder / "outcome.json", {"status": "failed", "reason": reason})
+            else:
+                clones.append(job)
+        run_jobs(args, clones, stop, bar)
+    if received:
+        print("stopped; the same command goes on from here", file=sys.stderr)
+        return 128 + received[0]
+    return write_report(args.out)
+
+
+def main(argv: list[str] | None = None) -> int:
+    return run_command(Args, compare, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,216 @@
+"""Measure the scripts beside Stable-Baselines3 (SB3) and SBX, in turn, on one core.
+
+python -m benchmarks.peers --out results/peers.json
+"""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+from typing import Any, Literal
+
+from tqdm import tqdm
+
+from .common import ROOT, import_script, require, run_command, write_json
+from .report import shown, table
+
+Json = dict[str, Any]
+SB3 = "stable_baselines3"
+Measure = Literal["ppo-work", "dqn-work", "ppo-frames", "dqn-frames", "ppo-race", "dqn-race"]
+
+
+@dataclass
+class Args:
+    """Compare speed, memory and return with SB3 and, where it is installed, SBX."""
+
+    measures: tuple[Measure, ...] = (
+        "ppo-work",
+        "dqn-work",
+        "ppo-frames",
+        "dqn-frames",
+        "ppo-race",
+        "dqn-race",
+    )
+    """work, frames: equal work on CartPole or on images; race: time to a return of 475"""
+    rounds: int = 3  # turns of each library at equal work
+    seeds: int = 10  # turns of each library in a race
+    first_seed: int = 101  # the defaults were tuned on seeds below 100
+    out: Path = Path("results/peers.json")  # where every run's figures go
+
+
+def ppo_work(total: int) -> dict[str, Json]:
+    """4 envs x 128 steps, 4 epochs x 4 minibatches, 64-64 ReLU actor and critic."""
+    both: Json = {
+        "total_timesteps": total,
+        "num_envs": 4,
+        "learning_rate": 2.5e-4,
+        "ent_coef": 0.01,
+    }
+    ours: Json = {"num_steps": 128, "update_epochs": 4, "num_minibatches": 4, "anneal_lr": False}
+    ours |= {"normalize_obs": False, "scale_rewards": False}
+    peer: Json = {"n_steps": 128, "n_epochs": 4, "batch_size": 128, "relu": True}
+    peer |= {"policy_kwargs": {"net_arch": [64, 64]}}
+    return {"ours": both | ours, "SB3": both | peer, "SBX": both | peer}
+
+
+def dqn_work(total: int, batch: int, every: int, start: int, layers: list[int]) -> dict[str, Json]:
+    """One env, 1-step targets, the Huber loss (SBX has only the squared error), no LayerNorm."""
+    both: Json = {
+        "total_timesteps": total,
+        "num_envs": 1,
+        "learning_rate": 2.5e-4,
+        "batch_size": batch,
+    }
+    both |= {"buffer_size": 10_000, "learning_starts": start, "exploration_fraction": 0.1}
+    ours: Json = {"train_frequency": every, "target_network_frequency": 500, "hidden_sizes": layers}
+    ours |= {"n_step": 1, "loss": "huber", "end_e": 0.05, "anneal_lr": False}
+    ours |= {"layer_norm": False, "normalize_obs": False}
+    peer: Json = {
+        "train_freq": every,
+        "target_update_interval": 500,
+        "policy_kwargs": {"net_arch": layers},
+    }
+    return {"ours": both | ours, "SB3": both | peer, "SBX": both | peer}
+
+
+def ppo_race() -> dict[str, Json]:
+    """The Zoo's settings are from rl-baselines3-zoo, hyperparams/ppo.yml. [x] falls from x to 0."""
+    zoo: Json = {"total_timesteps": 100_000, "num_envs": 8, "n_steps": 32, "batch_size": 256}
+    zoo |= {
+        "n_epochs": 20,
+        "gamma": 0.98,
+        "gae_lambda": 0.8,
+        "learning_rate": [1e-3],
+        "clip_range": [0.2],
+    }
+    args = import_script("ppo").Args()
+    same: Json = {
+        name: getattr(args, name) for name in ("total_timesteps", "num_envs", "gamma", "gae_lambda")
+    }
+    same |= {"n_steps": args.num_steps, "n_epochs": args.update_epochs, "ent_coef": args.ent_coef}
+    same |= {"batch_size": args.num_envs * args.num_steps // args.num_minibatches}
+    same |= {
+        "learning_rate": [args.learning_rate],
+        "relu": True,
+        "normalize": {"gamma": args.gamma},
+    }
+    same |= {"policy_kwargs": {"net_arch": list(args.hidden_sizes)}}
+    return {"ours": {}, "SB3, Zoo settings": zoo, "SB3, our settings": same}
+
+
+def dqn_race() -> dict[str, Json]:
+    """The Zoo's settings are from hyperparams/dqn.yml. SB3 takes no LayerNorm or squared error."""
+    zoo: Json = {
+        "total_timesteps": 50_000,
+        "num_envs": 1,
+        "learning_rate": 2.3e-3,
+        "batch_size": 64,
+    }
+    zoo |= {
+        "buffer_size": 100_000,
+        "learning_starts": 1000,
+        "train_freq": 256,
+        "gradient_steps": 128,
+    }
+    zoo |= {
+        "target_update_interval": 10,
+        "exploration_fraction": 0.16,
+        "exploration_final_eps": 0.04,
+    }
+    zoo |= {"policy_kwargs": {"net_arch": [256, 256]}}
+    args = import_script("dqn").Args()
+    names = ("total_timesteps", "num_envs", "gamma", "batch_size", "buffer_size", "learning_starts")
+    same: Json = {name: getattr(args, name) for name in (*names, "exploration_fraction")}
+    same |= {"train_freq": args.train_frequency // args.num_envs, "n_steps": args.n_step}
+    same |= {
+        "target_update_interval": args.target_network_frequency,
+        "exploration_final_eps": args.end_e,
+    }
+    same |= {"learning_rate": [args.learning_rate], "normalize": {"norm_reward": False}}
+    same |= {"policy_kwargs": {"net_arch": list(args.hidden_sizes)}}
+    return {"ours": {}, "SB3, Zoo settings": zoo, "SB3, our settings": same}
+
+
+def contenders(measure: Measure) -> dict[str, Json]:
+    settings = {
+        "ppo-work": lambda: ppo_work(32_768),
+        "dqn-work": lambda: dqn_work(16_000, 128, 10, 1000, [120, 84]),
+        "ppo-frames": lambda: ppo_work(2048),
+        "dqn-frames": lambda: dqn_work(960, 32, 4, 100, []),
+        "ppo-race": ppo_race,
+        "dqn-race": dqn_race,
+    }[measure]()
+    if measure.endswith("frames") or not importlib.util.find_spec("sbx"):
+        settings.pop("SBX", None)
+    return settings
+
+
+def run_once(measure: Measure, name: str, settings: Json, seed: int) -> Json:
+    algorithm, kind = measure.split("-")
+    library = {"ours": "ours", "SBX": "sbx"}.get(name, SB3)
+    task: Json = {"library": library, "algorithm": algorithm, "settings": settings, "seed": seed}
+    task |= {"race": kind == "race", "frames": kind == "frames", "root": str(ROOT)}
+    command = [sys.executable, str(Path(__file__).with_name("peer_runs.py"))]
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
+    task["started"] = time.time()
+    done = subprocess.run(
+        [*command, json.dumps(task)], capture_output=True, text=True, env=one_thread
+    )
+    if done.returncode:
+        raise RuntimeError(f"{name} failed at {measure}:\n{done.stderr}")
+    return {"seed": seed} | json.loads(done.stdout.splitlines()[-1])
+
+
+def summary_rows(measure: str, runs: dict[str, list[Json]]) -> list[list[str]]:
+    """Medians. A ratio is taken within each round, so a slow minute hits both of its sides."""
+    rows = []
+    for name, results in runs.items():
+        pairs = list(zip(runs["ours"], results, strict=True))
+        if measure.endswith("race"):  # a run that never got there counts with its whole time
+            ratio = median(theirs["seconds"] / ours["seconds"] for ours, theirs in pairs)
+            solved = f"{sum(x['solved'] for x in results)} of {len(results)} got there"
+            figure = f"{median(x['seconds'] for x in results):.1f} s ({solved})"
+        else:
+            ratio = median(ours["rate"] / theirs["rate"] for ours, theirs in pairs)
+            figure = f"{median(x['rate'] for x in results):,.0f} steps/s"
+        peak, score = (median(x[key] for x in results) for key in ("peak_mb", "score"))
+        lead = shown(None if name == "ours" else ratio, ".2f")
+        rows.append([measure, name, figure, lead, f"{peak:.0f}", f"{score:.0f}"])
+    return rows
+
+
+def measure_all(args: Args) -> int:
+    require(importlib.util.find_spec(SB3), "peers needs a package: pip install stable-baselines3")
+    require(min(args.rounds, args.seeds) > 0, "--rounds and --seeds must be above 0")
+    packages = ["torch", "gymnasium", SB3] + ["sbx-rl"] * bool(importlib.util.find_spec("sbx"))
+    results: Json = {"versions": {name: version(name) for name in packages}}
+    rows = [["measure", "library", "median", "ours is faster by", "peak MB", "return"]]
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    for measure in args.measures:
+        settings = contenders(measure)
+        runs: dict[str, list[Json]] = {name: [] for name in settings}
+        turns = args.seeds if measure.endswith("race") else args.rounds
+        for seed in tqdm(range(args.first_seed, args.first_seed + turns), measure, disable=None):
+            for name in settings:
+                runs[name].append(run_once(measure, name, settings[name], seed))
+        results[measure] = runs
+        write_json(args.out, results)
+        rows += summary_rows(measure, runs)
+    print(table(rows))
+    if "sbx-rl" not in packages:
+        print("SBX was left out: pip install sbx-rl")
+    return 0
+
+
+def main(argv: list[str] | None = None) -> int:
+    return run_command(Args, measure_all, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

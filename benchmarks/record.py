@@ -1,0 +1,176 @@
+"""Record demonstrations, and a video if asked, from any script's policy.pt.
+
+python -m benchmarks.record runs/NAME/policy.pt --episodes 50 --out demos.npz
+"""
+
+import copy
+import importlib.util
+import json
+import sys
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+import tyro
+
+from .common import FORMAT_VERSION, Count, UsageError, import_script, require, run_command
+
+
+@dataclass
+class Args:
+    """Play a policy and save what it saw and did, in the form that bc.py reads."""
+
+    policy: tyro.conf.Positional[Path]  # a policy.pt
+    episodes: Count = 10  # episodes to play
+    out: Path = Path("demos.npz")  # the file to write
+    min_return: float | None = None  # drop episodes that score less
+    video: Path | None = None  # also write the first kept episode as a .gif or .mp4
+    sample: bool = False  # draw actions, where the default is the most likely ones
+    seed: int = 0  # seeds the env and the drawn actions
+    env_id: str | None = None  # another env than the one that the policy was trained on
+    env_kwargs: str | None = None  # other arguments for the env, as JSON
+    script: str | None = None  # the edited copy that wrote the policy, if its network differs
+    overwrite: bool = False  # replace files that exist
+
+
+@dataclass
+class Episode:
+    observations: list[Any] = field(default_factory=list)
+    masks: list[Any] = field(default_factory=list)
+    actions: list[Any] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    frames: list[np.ndarray] = field(default_factory=list)
+
+
+def check(args: Args) -> None:
+    require(args.episodes > 0 and args.seed >= 0, "--episodes must be above 0, --seed at least 0")
+    require(args.out.suffix == ".npz", f"--out must end in .npz: {args.out}")
+    if args.video:
+        require(args.video.suffix in (".gif", ".mp4"), "--video must end in .gif or .mp4")
+        packages = ["imageio", "imageio_ffmpeg"][: 1 + (args.video.suffix == ".mp4")]
+        found = all(map(importlib.util.find_spec, packages))
+        require(found, f"--video needs packages: pip install {' '.join(packages)}")
+    for path in filter(None, (args.out, args.video)):
+        require(args.overwrite or not path.exists(), f"{path} exists: name another, or --overwrite")
+        require(path.parent.is_dir(), f"the folder {path.parent} does not exist")
+
+
+def open_env(args: Args, script: ModuleType) -> gym.vector.VectorEnv:
+    """One env, made as the script makes them, so that frames are preprocessed in the same way."""
+    flags = script.with_saved_flags(script.Args(evaluate=args.policy))
+    if args.env_id:
+        flags.env_id, flags.env_kwargs = args.env_id, {}
+    try:
+        flags.env_kwargs = dict(json.loads(args.env_kwargs or json.dumps(flags.env_kwargs)))
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"--env-kwargs takes a JSON object: {error}") from error
+    if args.video:
+        flags.env_kwargs["render_mode"] = "rgb_array"
+    if flags.vector_mode == "async":
+        flags.vector_mode = "sync"
+    return script.make_envs(flags, None, 1)
+
+
+def play(
+    env: gym.vector.VectorEnv, policy: Any, seed: int | None, sample: bool, film: bool
+) -> Episode:
+    episode, ended = Episode(), False
+    batch, info = env.reset(seed=seed)
+    while not ended:
+        obs = copy.deepcopy(next(gym.vector.utils.iterate(env.observation_space, batch)))
+        mask = copy.copy(info.get("action_mask", [None])[0])
+        action = policy(obs, mask, deterministic=not sample)
+        if film:
+            frames: Any = env.render()
+            episode.frames.append(frames[0])
+        batch, reward, terminated, truncated, info = env.step(np.asarray(action)[None])
+        episode.observations.append(obs)
+        episode.masks.append(mask)
+        episode.actions.append(action)
+        episode.rewards.append(float(reward[0]))
+        ended = terminated[0] or truncated[0]
+    return episode
+
+
+def to_arrays(episodes: list[Episode], spaces: Any) -> dict[str, Any]:
+    arrays = {
+        "format_version": FORMAT_VERSION,
+        "actions": np.array([action for episode in episodes for action in episode.actions]),
+        "rewards": np.concatenate([episode.rewards for episode in episodes]),
+        "episode_starts": np.concatenate([np.arange(len(x.actions)) == 0 for x in episodes]),
+        "episode_returns": np.array([sum(episode.rewards) for episode in episodes]),
+    }
+    for leaf in spaces.leaves:
+        rows = [reduce(getitem, leaf.path, obs) for x in episodes for obs in x.observations]
+        arrays["/".join(map(str, ("observations", *leaf.path)))] = np.array(rows)
+    masks = [mask for episode in episodes for mask in episode.masks]
+    if any(mask is not None for mask in masks):
+        anything = np.ones(spaces.action_size)
+        arrays["action_masks"] = np.array(
+            [anything if x is None else np.ravel(x) for x in masks], bool
+        )
+    return arrays
+
+
+def write_files(args: Args, arrays: dict[str, Any], frames: list[np.ndarray], fps: float) -> None:
+    drafts = {path: path.with_stem(path.stem + ".tmp") for path in (args.out, args.video) if path}
+    try:
+        np.savez_compressed(drafts[args.out], **arrays)
+        if args.video:
+            import imageio.v3
+
+            speed: Any = (
+                {"fps": fps} if args.video.suffix == ".mp4" else {"duration": 1000 / fps, "loop": 0}
+            )
+            imageio.v3.imwrite(drafts[args.video], frames, **speed)
+        for path, draft in drafts.items():
+            draft.replace(path)
+    except OSError as error:
+        raise UsageError(f"cannot write {args.out}: {error}") from error
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+
+
+def record(args: Args) -> int:
+    check(args)
+    script = reader = import_script("ppo")  # any script can read a file's header
+    kept: list[Episode] = []
+    try:
+        script = import_script(args.script or reader.load(args.policy, True)["algorithm"])
+        policy = script.load_policy(args.policy)
+        torch.manual_seed(args.seed)
+        with closing(open_env(args, script)) as env:
+            here = script.Spaces.of(env.single_observation_space, env.single_action_space)
+            require(
+                str(here) == str(policy.spaces), f"the policy has {policy.spaces}; the env, {here}"
+            )
+            for i in range(args.episodes):
+                film = bool(args.video and not kept)
+                episode = play(env, policy, None if i else args.seed, args.sample, film)
+                if args.min_return is None or sum(episode.rewards) >= args.min_return:
+                    kept.append(episode)
+    except (reader.InputError, script.InputError, gym.error.DependencyNotInstalled) as error:
+        raise UsageError(str(error)) from error
+    require(kept, f"no episode reached --min-return {args.min_return}: lower it")
+    arrays = to_arrays(kept, policy.spaces)
+    write_files(args, arrays, kept[0].frames, env.metadata.get("render_fps", 30))
+    size = f"{len(kept)} of {args.episodes} episodes, {len(arrays['actions']):,} steps"
+    print(f"wrote {args.out}: {size}, mean return {arrays['episode_returns'].mean():.2f}")
+    return 0
+
+
+def main(argv: list[str] | None = None) -> int:
+    return run_command(Args, record, argv)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    sys.exit(main())

@@ -1,0 +1,190 @@
+"""What bc.py learns, and the way from a policy through record and bc.py back to ppo.py."""
+
+import signal
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from scripts import ALL, log_rows, over, read, refusal, same_weights, small
+from torch.testing import assert_close
+
+import bc
+import ppo
+from benchmarks import record
+
+
+def pictures(sides, size=12, seed=0):
+    """Noisy images with a bright square at a random height, on the left (0) or the right (1)."""
+    rng = np.random.default_rng(seed)
+    images = rng.integers(0, 60, (len(sides), size, size + 2, 3), dtype=np.uint8)
+    for image, side in zip(images, sides, strict=True):
+        top, width = rng.integers(size // 2), size // 3
+        image[top : top + width, slice(-width, None) if side else slice(width)] = 255
+    return images
+
+
+@pytest.mark.parametrize(
+    ("cnn", "size"),
+    [("nature", 36), ("nature", 12), ("impala", 12), ("fixup", 12), ("fixup-wide", 12)],
+)
+def test_each_encoder_fuses_image_and_vector(cnn, size):
+    side, switch = np.random.default_rng(1).integers(2, size=(2, 500))
+    inputs = {"observations/image": pictures(side, size), "observations/switch": switch[:, None]}
+    np.savez("fused.npz", actions=side ^ switch, **inputs)  # neither input alone tells anything
+    args = bc.Args(demos="fused.npz", cnn=cnn, epochs=8, batch_size=16, validation_fraction=0.2)
+    assert max(row["validation_accuracy"] for row in log_rows(bc.train(args).run_dir)) > 0.95
+
+
+def test_fixup_blocks_start_as_the_identity_and_wide_doubles_them():
+    x = torch.randn(2, 4, 5, 5)
+    assert torch.equal(bc.FixupBlock(4, blocks=6)(x), x)
+    narrow, wide = (bc.res_net((3, 1, 7), kind)[0] for kind in ("fixup", "fixup-wide"))
+    assert wide[0].out_channels == 2 * narrow[0].out_channels
+    assert wide(torch.zeros(1, 3, 1, 7)).shape == (1, 256)
+
+
+@pytest.mark.parametrize(("mirror", "accuracy"), [((0, 2, 1), 1), ((), 0)])
+def test_flips_teach_the_side_that_was_never_shown(mirror, accuracy):
+    np.savez("left.npz", observations=pictures([0] * 200), actions=np.ones(200, int))
+    policy = bc.train(bc.Args(demos="left.npz", epochs=8, flip_actions=mirror)).policy
+    assert {policy(image) for image in pictures([0] * 20, seed=1)} == {1}
+    assert np.mean([policy(image) == 2 for image in pictures([1] * 20, seed=1)]) == accuracy
+
+
+def test_a_flip_mirrors_image_mask_and_action_of_the_chosen_rows():
+    image = torch.tensor([1, 2, 3], dtype=torch.uint8).expand(2, 1, 1, 3)
+    legal = torch.tensor([True, True, False]).expand(2, 3)
+    batch = bc.Batch(bc.Obs(torch.ones(2, 1), image, legal), torch.tensor([1, 1]))
+    obs, action = bc.flip(batch, torch.tensor([0, 2, 1]), torch.tensor([True, False]))
+    assert obs.image.flatten(1).tolist() == [[3, 2, 1], [1, 2, 3]] and action.tolist() == [2, 1]
+    assert obs.mask.tolist() == [[True, False, True], [True, True, False]]
+
+
+def test_bad_flips_are_refused(demos, capsys):
+    for mirror in ([1, 2, 0], [0, 0], [0, 5]):
+        assert "undoes itself" in refusal(bc, capsys, "--demos", demos, "--flip-actions", *mirror)
+    assert "needs an image" in refusal(bc, capsys, "--demos", demos, "--flip-actions", 1, 0)
+    np.savez("four.npz", observations=pictures([0] * 4), actions=np.arange(4))
+    assert "must list 4" in refusal(bc, capsys, "--demos", "four.npz", "--flip-actions", 1, 0)
+
+
+def test_the_best_epoch_is_kept():
+    rng = np.random.default_rng(0)
+    np.savez("noise.npz", observations=rng.normal(size=(60, 8)), actions=rng.integers(2, size=60))
+    args = bc.Args(demos="noise.npz", epochs=40, learning_rate=0.01, validation_fraction=0.3)
+    result = bc.train(args)
+    losses = [row["validation_loss"] for row in log_rows(result.run_dir)]
+    demos = bc.load_demos(args, None)
+    batches = demos.batches(demos.split(0.3, args.seed)[1], 64, torch.device("cpu"))
+    kept = bc.validate(result.policy.agent, batches)["validation_loss"]
+    assert kept == pytest.approx(min(losses)) and kept < losses[-1] / 2
+
+
+def test_a_gaussian_clone_fits_mean_and_spread():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (1000, 1))
+    np.savez("line.npz", observations=x, actions=50 + 10 * x + rng.normal(0, 2, x.shape))
+    result = bc.train(bc.Args(demos="line.npz", epochs=20, learning_rate=0.01, hidden_sizes=(8,)))
+    assert result.policy([0.5]) == pytest.approx([55], abs=1)
+    draws = [result.policy([0.5], deterministic=False) for _ in range(500)]
+    assert np.std(draws) == pytest.approx(2, rel=0.25)
+    assert log_rows(result.run_dir)[-1]["validation_error"] == pytest.approx(4, rel=0.4)
+
+
+def test_masks_in_the_data_enter_the_likelihood():
+    actions = np.arange(30) % 3
+    np.savez(
+        "forced.npz", observations=np.zeros(30), actions=actions, action_masks=np.eye(3)[actions]
+    )
+    assert log_rows(bc.train(small(bc, demos="forced.npz")).run_dir)[0]["loss"] == 0
+
+
+def test_weight_decay_shrinks_the_weights(demos):
+    runs = [bc.train(small(bc, demos=demos, weight_decay=decay)) for decay in (0, 20)]
+    free, decayed = (run.policy.agent.actor[0].weight.norm() for run in runs)
+    assert decayed < free / 2
+
+
+def test_a_stop_within_an_epoch_changes_nothing(demos, monkeypatch):
+    whole, update, calls = bc.train(small(bc, demos=demos)), bc.update, []
+
+    def interrupted(*args):
+        calls.append(None)
+        if len(calls) == 30:
+            signal.raise_signal(signal.SIGINT)
+        return update(*args)
+
+    monkeypatch.setattr(bc, "update", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        bc.train(small(bc, demos=demos, run_dir="run"))
+    assert read("run/checkpoint.pt")["steps"] % 360
+    bc.train(bc.Args(resume="run"))
+    assert same_weights("run", whole.run_dir)
+    assert [row["loss"] for row in log_rows("run")] == [
+        row["loss"] for row in log_rows(whole.run_dir)
+    ]
+
+
+def test_ppo_starts_as_the_clone(demos):
+    clone = bc.train(small(bc, demos=demos, hidden_sizes=(9, 7)))
+    args = ppo.Args(init_from=clone.run_dir / "policy.pt", total_timesteps=0)
+    start, obs = (
+        ppo.train(args, lambda: gym.make("CartPole-v1")).policy,
+        np.load(demos)["observations"],
+    )
+    assert [start(x) for x in obs] == [clone.policy(x) for x in obs]
+    assert_close(start.agent.actor.state_dict(), clone.policy.agent.actor.state_dict())
+
+
+@over(ALL)
+def test_record_takes_any_scripts_policy(script, quick):
+    result = script.train(quick())
+    assert (
+        record.main([str(result.run_dir / "policy.pt"), "--episodes", "3", "--out", "out.npz"]) == 0
+    )
+    data = np.load("out.npz")
+    assert [result.policy(obs) for obs in data["observations"]] == data["actions"].tolist()
+    starts = np.flatnonzero(data["episode_starts"])
+    assert np.diff([*starts, len(data["actions"])]).tolist() == data["episode_returns"].tolist()
+    assert len(starts) == 3 and abs(data["observations"][starts]).max() <= 0.05  # as after a reset
+
+
+@pytest.mark.parametrize(
+    "env_id", ["Taxi-v4", "Blackjack-v1", "Pendulum-v1", "minigrid:MiniGrid-Empty-5x5-v0"]
+)
+def test_recordings_of_other_spaces_can_be_cloned(env_id):
+    expert = ppo.train(small(ppo, env_id=env_id, max_episode_steps=10))
+    assert record.main([str(expert.run_dir / "policy.pt"), "--out", "out.npz", "--sample"]) == 0
+    assert ("action_masks" in np.load("out.npz")) == (env_id == "Taxi-v4")
+    clone = bc.train(small(bc, demos="out.npz", env_id=env_id, max_episode_steps=10))
+    assert str(clone.policy.spaces) == str(expert.policy.spaces) and len(clone.eval_returns) == 2
+
+
+def test_record_drops_poor_episodes_and_overwrites_nothing(capsys):
+    policy = str(ppo.train(small(ppo)).run_dir / "policy.pt")
+    assert record.main([policy, "--out", "all.npz", "--sample"]) == 0
+    returns = np.load("all.npz")["episode_returns"]
+    bar = str(np.median(returns))
+    assert record.main([policy, "--out", "good.npz", "--sample", "--min-return", bar]) == 0
+    kept = np.load("good.npz")["episode_returns"].tolist()
+    assert kept == [x for x in returns if x >= float(bar)] and len(kept) < 10
+    for line, cause in [
+        ([policy, "--out", "all.npz"], "exists"),
+        ([policy, "--out", "none.npz", "--min-return", 999], "--min-return"),
+        ([policy, "--out", "none.npz", "--env-id", "Acrobot-v1"], "the env"),
+        (["all.npz", "--out", "none.npz"], "not a policy"),
+    ]:
+        assert cause in refusal(record, capsys, *line)
+    assert not Path("none.npz").exists()
+
+
+@pytest.mark.parametrize("name", ["play.gif", "play.mp4"])
+def test_record_writes_a_video(name):
+    imageio = pytest.importorskip("imageio.v3")
+    pytest.importorskip("imageio_ffmpeg")
+    policy = str(ppo.train(small(ppo, max_episode_steps=6)).run_dir / "policy.pt")
+    assert record.main([policy, "--out", "out.npz", "--episodes", "2", "--video", name]) == 0
+    frames = imageio.imread(name)
+    assert 1 < len(frames) <= 6 and frames.shape[1] == 400

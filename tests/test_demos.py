@@ -1,0 +1,188 @@
+"""Reading demonstrations: the layouts that work, and the messages for those that do not."""
+
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from scripts import read, refusal, same_weights, small
+from toy_envs import Shows
+
+import bc
+
+OBS = np.random.default_rng(0).normal(size=(20, 4)).astype(np.float32)
+ACTIONS = (OBS[:, 2] > 0).astype(np.int64)
+STARTS = np.arange(20) % 5 == 0
+
+
+def write(**arrays):
+    np.savez("data.npz", **arrays)
+    return "data.npz"
+
+
+def load(spaces=None, **arrays):
+    return bc.load_demos(bc.Args(demos=write(**arrays)), spaces)
+
+
+def all_rows(demos):
+    return next(demos.batches(np.arange(len(demos.actions)), 10**6, torch.device("cpu")))
+
+
+def test_twenty_plain_rows_are_enough():
+    assert bc.main(["--demos", write(observations=OBS, actions=ACTIONS), "--run-dir", "run"]) == 0
+    policy = bc.load_policy("run/policy.pt")
+    assert np.mean([policy(obs) for obs in OBS] == ACTIONS) >= 0.8
+
+
+@pytest.mark.parametrize("env_id", ["", "CartPole-v1"])
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"obs": OBS, "actions": ACTIONS},
+        {"expert_observations": OBS, "expert_actions": ACTIONS[:, None]},
+        {"observations": OBS.astype(np.float64), "actions": ACTIONS.astype(np.float32)},
+        {"observations": OBS, "actions": ACTIONS[:, None] * 1.0, "infos": np.array([{}, None])},
+        {"observations": OBS, "actions": ACTIONS.astype(bool), "indices": np.array([99, 3])},
+    ],
+)
+def test_every_layout_gives_the_same_clone(arrays, env_id):
+    plain = bc.train(small(bc, demos=write(observations=OBS, actions=ACTIONS), env_id=env_id))
+    other = bc.train(small(bc, demos=write(**arrays), env_id=env_id))
+    assert same_weights(plain.run_dir, other.run_dir)
+
+
+@pytest.mark.parametrize(("cuts", "extra"), [([5, 12], [5, 12, 20]), ([], [20])])
+def test_the_extra_observation_of_each_episode_is_skipped(cuts, extra):
+    obs = np.insert(OBS, extra, 99, axis=0)
+    demos = load(obs=obs, acts=ACTIONS, indices=np.array(cuts), terminal=np.ones(len(extra)))
+    assert np.array_equal(all_rows(demos).obs.vector, OBS)
+    assert np.flatnonzero(np.diff(demos.episode)).tolist() == [cut - 1 for cut in cuts]
+
+
+def test_dict_keys_are_matched_by_name():
+    box = gym.spaces.Box(-9, 9, (2,))
+    spaces = bc.Spaces.of(gym.spaces.Dict(z=box, a=box), gym.spaces.Discrete(2, start=-1))
+    arrays = {"observations/z": OBS[:, 2:], "observations/a": OBS[:, :2], "actions": ACTIONS - 1}
+    for demos in (load(spaces, **arrays), load(**arrays)):
+        batch = all_rows(demos)
+        assert np.array_equal(batch.obs.vector, OBS) and np.array_equal(batch.action, ACTIONS)
+    with pytest.raises(ValueError, match="observations/b"):
+        load(spaces, **arrays, **{"observations/b": OBS})
+
+
+def test_action_spaces_are_told_from_the_data():
+    joint = load(observations=OBS, actions=np.stack([ACTIONS, 2 * ACTIONS], axis=1))
+    assert joint.spaces.action.sizes == (2, 3) and np.array_equal(joint.actions, 5 * ACTIONS)
+    real = load(observations=OBS, actions=OBS[:, 0])
+    assert real.spaces.continuous and np.array_equal(real.actions, OBS[:, :1])
+
+
+def changed(array, row, value):
+    array = array.astype(np.float64)
+    array[row] = value
+    return array
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"actions": ACTIONS[:19]}, "'observations' has 20 rows: expected 19"),
+        ({"observations": changed(OBS, 7, np.nan)}, "'observations' row 7"),
+        ({"observations": changed(OBS, 8, 1e300)}, "'observations' row 8"),
+        ({"actions": changed(ACTIONS, 3, 2)}, "'actions' row 3"),
+        ({"actions": changed(ACTIONS, 4, 0.5)}, "'actions' row 4"),
+        ({"observations": OBS[:, :3]}, "shape (3,): expected (4,)"),
+        ({"observations": OBS[:0], "actions": ACTIONS[:0]}, "no rows"),
+        ({"actions": ACTIONS.astype(object)}, "'actions' is damaged, or holds Python objects"),
+        ({"actions": ACTIONS.astype(str)}, "expected numbers"),
+        ({"action_masks": changed(np.ones((20, 2)), 6, 0)}, "'action_masks' row 6"),
+        ({"action_masks": np.ones((20, 3))}, "3 columns"),
+        ({"episode_starts": STARTS[:5]}, "'episode_starts' has 5"),
+        ({"format_version": 2}, "format_version 2"),
+    ],
+)
+def test_bad_arrays_are_named(arrays, cause, capsys):
+    path = write(**{"observations": OBS, "actions": ACTIONS} | arrays)
+    assert cause in refusal(bc, capsys, "--demos", path, "--env-id", "CartPole-v1")
+    assert not Path("runs").exists()
+
+
+def test_a_box_action_out_of_bounds_is_named(capsys):
+    path = write(observations=OBS[:, :3], actions=changed(ACTIONS, 9, 2.5))
+    assert "'actions' row 9" in refusal(bc, capsys, "--demos", path, "--env-id", "Pendulum-v1")
+
+
+def test_bad_files_are_named(capsys):
+    good = Path(write(observations=OBS, actions=ACTIONS)).read_bytes()
+    for content, cause in [
+        (b"", "empty"),
+        (good[:300], "cut short"),
+        (b"x,action\n0.5,1\n", "not an .npz"),
+        (good[:250] + b"!" + good[251:], "damaged"),
+        (Path(write(states=OBS, moves=ACTIONS)).read_bytes(), "states"),
+    ]:
+        Path("data.npz").write_bytes(content)
+        assert cause in refusal(bc, capsys, "--demos", "data.npz")
+    assert "no such file" in refusal(bc, capsys, "--demos", "missing.npz")
+
+
+def test_with_no_demos_it_says_how_to_make_some(capsys):
+    assert bc.main([]) == 2
+    assert "python -m benchmarks.record" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "marks", [{"episode_starts": STARTS}, {"dones": np.roll(STARTS, -1)}], ids=["starts", "ends"]
+)
+def test_validation_holds_out_whole_episodes(marks):
+    demos = load(observations=OBS, actions=ACTIONS, **marks)
+    for seed in range(5):
+        training, validation = demos.split(0.25, seed)
+        assert len(validation) == 5 and len(set(validation // 5)) == 1
+        assert sorted([*training, *validation]) == list(range(20))
+
+
+def test_validation_of_one_episode_is_its_end():
+    demos = load(observations=OBS, actions=ACTIONS, episode_starts=np.arange(20) == 0)
+    assert demos.split(0.2, 1)[1].tolist() == [16, 17, 18, 19]
+    assert len(demos.split(0, 1)[1]) == 0
+
+
+def test_resume_refuses_other_data(capsys):
+    run = bc.train(small(bc, demos=write(observations=OBS, actions=ACTIONS))).run_dir
+    steps = read(run / "checkpoint.pt")["steps"]
+    write(observations=OBS, actions=1 - ACTIONS)
+    assert "same --demos" in refusal(bc, capsys, "--resume", run, "--epochs", 9)
+    assert read(run / "checkpoint.pt")["steps"] == steps
+
+
+@pytest.mark.parametrize("by", ["id", "path"])
+def test_a_minari_dataset_lines_up(by, tmp_path, monkeypatch, capsys):
+    minari = pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "sets"))
+    box = gym.spaces.Box(-99, 99, (2,))
+    space, episodes = gym.spaces.Dict(z=box, a=box), []
+    for i, rows in enumerate([slice(0, 12), slice(12, 20)]):
+        obs = np.concatenate([OBS[rows], np.full((1, 4), 99, np.float32)])
+        count = len(obs) - 1
+        episode = minari.data_collector.EpisodeBuffer(
+            id=i,
+            observations={"z": obs[:, 2:], "a": obs[:, :2]},
+            actions=ACTIONS[rows],
+            rewards=[0.0] * count,
+            terminations=[False] * count,
+            truncations=list(np.arange(count) == count - 1),
+        )
+        episodes.append(episode)
+    spaces = {"observation_space": space, "action_space": gym.spaces.Discrete(2)}
+    minari.create_dataset_from_buffers("toy/expert-v0", episodes, **spaces)
+
+    source = "toy/expert-v0" if by == "id" else "sets/toy/expert-v0"
+    demos = bc.load_demos(bc.Args(demos=source), None)
+    batch = all_rows(demos)
+    assert np.array_equal(batch.obs.vector, OBS) and np.array_equal(batch.action, ACTIONS)
+    assert demos.episode.tolist() == [0] * 12 + [1] * 8
+    result = bc.train(small(bc, demos=source, max_episode_steps=3), lambda: Shows(space))
+    assert result.eval_returns == [3, 3]
+    assert "Minari" in refusal(bc, capsys, "--demos", "toy/other-v0")
