@@ -9,13 +9,17 @@ Play a batch of whole episodes, then take one step up
     mean(log pi(a|s) * (return - baseline))
 
 so that actions followed by a high return become more likely. There is no critic: the baseline is
-the mean return of the batch's episodes from the same step on.
+the mean return of the batch's episodes from the same step on. The differences are scaled to size 1.
 
     python reinforce.py --env-id CartPole-v1
     python reinforce.py --resume runs/NAME --total-timesteps 1e6
     python reinforce.py --evaluate runs/NAME/policy.pt --render
 
 Shapes: T steps of the longest episode, N envs, B rows of a batch, A actions (or Box dimensions).
+
+Defined below the divider: Obs is a batch of vectors, images and action masks; Encoder scales it
+into features; Envs steps N envs on tensors; Adam.minimize backpropagates, clips and steps; and a
+Run logs, evaluates and saves. The step after an episode's end only resets that env: it is not real.
 """
 
 from __future__ import annotations
@@ -25,12 +29,14 @@ import importlib.util
 import json
 import math
 import os
+import random
 import re
 import shlex
 import signal
 import sys
 import threading
 import time
+import typing
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -41,16 +47,7 @@ from functools import partial, reduce
 from itertools import pairwise
 from operator import getitem
 from pathlib import Path
-from typing import (
-    Annotated,
-    Any,
-    Literal,
-    NamedTuple,
-    NoReturn,
-    get_args,
-    get_origin,
-    get_type_hints,
-)
+from typing import Annotated, Any, Literal, NamedTuple, NoReturn
 
 import gymnasium as gym
 import numpy as np
@@ -72,7 +69,7 @@ class Args:
     num_envs: int = 16  # envs stepped side by side; each plays one episode of a batch
     gamma: float = 0.99  # discount per step
     reward_to_go: bool = True  # credit an action with what followed it, not its whole episode
-    baseline: bool = True  # weigh by how a return compares with the other episodes' returns
+    baseline: bool = True  # compare each return with the other episodes'; needs 2 envs or more
     ent_coef: float = 0.0  # weight of the entropy bonus
     learning_rate: float = 1e-2  # Adam's step size
     anneal_lr: bool = True  # lower it linearly to 0 over the run
@@ -84,7 +81,7 @@ class Args:
     env_kwargs: Json = field(default_factory=dict)  # arguments for the env
     max_episode_steps: Count | None = None  # a time limit in place of the env's own
     vector_mode: Literal["auto", "sync", "async"] = "auto"  # auto: the env's native form, or sync
-    seed: int = 1  # seeds the weights, the exploration and the envs
+    seed: int = 1  # seeds all randomness
     device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: a GPU for frames, else the CPU
     threads: int = 0  # torch threads; 0: every core for frames, else one
     eval_episodes: Count = 20  # episodes per evaluation; 0: none
@@ -103,6 +100,14 @@ class Args:
         check_range(self, 0, 1, "gamma")
         check_range(self, 0, math.inf, "ent_coef", "total_timesteps", "eval_every")
 
+    __slots__ = ("__dict__", "given")
+
+    def __new__(cls, *_: Any, **keywords: Any) -> Args:
+        """Note which flags were given: they override a saved run's, even at their defaults."""
+        args: Any = super().__new__(cls)
+        args.given = set(keywords)
+        return args
+
 
 def discounted_returns(reward: Tensor, ended: Tensor, gamma: float) -> Tensor:
     """The discounted sum of rewards [T, N] from each step to the end of its episode."""
@@ -112,7 +117,7 @@ def discounted_returns(reward: Tensor, ended: Tensor, gamma: float) -> Tensor:
     return returns
 
 
-def compare(returns: Tensor, real: Tensor) -> Tensor:
+def subtract_baseline(returns: Tensor, real: Tensor) -> Tensor:
     """Returns [T, N] less the mean of the episodes that reached the same step, at unit scale."""
     baseline = (returns * real).sum(dim=1, keepdim=True) / real.sum(dim=1, keepdim=True)
     gain = returns - baseline
@@ -129,12 +134,13 @@ class Categorical(nn.Module):
 
     def forward(self, logits: Tensor, legal: Tensor, explore: bool) -> Tensor:
         if explore:  # the best logit after Gumbel noise is a draw from the softmax
-            logits = logits - torch.rand_like(logits).clamp_(min=1e-20).log_().neg_().log_()
-        return logits.where(legal, ILLEGAL).argmax(dim=1)
+            uniform = torch.rand_like(logits).clamp(min=1e-20)
+            logits = logits - torch.log(-torch.log(uniform))
+        return torch.where(legal, logits, ILLEGAL).argmax(dim=1)
 
     def score(self, logits: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability [B] of each action, and the entropy [B]."""
-        log_probs = logits.where(legal, ILLEGAL).log_softmax(dim=1)
+        log_probs = torch.where(legal, logits, ILLEGAL).log_softmax(dim=1)
         entropy = -(log_probs.exp() * log_probs).sum(dim=1)
         return log_probs.gather(1, action[:, None]).squeeze(1), entropy
 
@@ -158,7 +164,8 @@ class Gaussian(nn.Module):
         """The log-density [B] of each action, and the entropy [B]."""
         z = ((action - self.centre) / self.radius - mean) / self.log_std.exp()
         log_norm = (self.log_std + self.radius.log() + math.log(2 * math.pi) / 2).sum()
-        return -z.square().sum(dim=1) / 2 - log_norm, (log_norm + z.shape[1] / 2).expand(len(z))
+        entropy = log_norm + z.shape[1] / 2
+        return -z.square().sum(dim=1) / 2 - log_norm, entropy.expand(len(z))
 
 
 class Agent(nn.Module):
@@ -188,21 +195,18 @@ class Batch(NamedTuple):
 @torch.no_grad()
 def collect(agent: Agent, envs: Envs, args: Args) -> Batch:
     """Play one episode in each env."""
-    seen, actions, outcomes = [], [], []
     envs.reset(once=True)
+    start, actions, steps = envs.obs, [], []
     while envs.playing.any():
-        seen.append(envs.obs)
         actions.append(agent(envs.obs, explore=True))
-        step = envs.step(actions[-1])
-        outcomes.append((step.reward, step.ended, step.real))
-    obs = Obs(*map(torch.cat, zip(*seen, strict=True)))  # [T * N, ...]
-    table = torch.from_numpy(np.array(outcomes, np.float32)).to(envs.device)
-    reward, (ended, real) = table[:, 0], table[:, 1:].bool().unbind(1)  # each [T, N]
+        steps.append(envs.step(actions[-1]))
+    obs = join([start, *(step.obs for step in steps[:-1])])  # [T * N]
+    reward, _, ended, real = outcomes(steps)  # each [T, N]
 
     returns = discounted_returns(reward, ended, args.gamma)
     if not args.reward_to_go:
         returns = returns[0].expand_as(returns)
-    weight = compare(returns, real) if args.baseline and envs.count > 1 else returns
+    weight = subtract_baseline(returns, real) if args.baseline and envs.count > 1 else returns
     keep = real.flatten().nonzero().squeeze(1)  # envs that finished early only waited
     return Batch(obs.rows(keep), torch.cat(actions)[keep], weight.flatten()[keep])
 
@@ -232,7 +236,7 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
             batch = collect(agent, envs, args)
             losses = update(agent, optimizer, batch, args, rate_factor)
             agent.encoder.observe(batch.obs)  # only now: the gradient is of the policy that played
-            run.log(losses | {"learning_rate": optimizer.rate * rate_factor})
+            run.end_turn(losses | {"learning_rate": optimizer.rate * rate_factor})
         return run.finish()
 
 
@@ -301,13 +305,13 @@ def check_range(args: Args, low: float, high: float, *names: str) -> None:
 
 def check_run_flags(args: Args) -> None:
     """Check the flags that mean the same whatever the algorithm."""
-    for name, hint in get_type_hints(Args).items():
+    for name, hint in typing.get_type_hints(Args).items():
         value = getattr(args, name)
-        if hint is int:  # Python callers write 1e6 too
+        if hint in (int, int | None) and value is not None:  # Python callers write 1e6 too
             require(float(value).is_integer(), f"{flag(name)} must be a whole number: {value}")
             setattr(args, name, int(value))
-        elif get_origin(hint) is Literal:
-            require(value in get_args(hint), f"{flag(name)} must be one of {get_args(hint)}")
+        elif typing.get_origin(hint) is Literal:
+            require(value in hint.__args__, f"{flag(name)} must be one of {hint.__args__}")
     args.hidden_sizes, args.env_id = tuple(args.hidden_sizes), args.env_id or ""
     check_range(args, 0, 2**63 - 1, "seed")
     check_range(args, 0, math.inf, "threads", "eval_episodes", "checkpoint_seconds")
@@ -345,33 +349,25 @@ def saved_flags(args: Args) -> dict[str, Any]:
     return {name: value for name, value in saved["args"].items() if name in known}
 
 
-class TypedArgs(Args):
-    """Args from the command line, where the typed flags already lie over the saved ones."""
-
-    def __post_init__(self) -> None:
-        """Left to parse_args, because tyro would spread the message over five lines."""
-
-
-def with_saved_flags(args: Args) -> Args:
-    """Fill from the saved run each field that a Python caller left at its default."""
-    if isinstance(args, TypedArgs):
-        return args
+def with_saved_flags(args: Any) -> Args:
+    """Fill from the saved run each field that the caller did not set."""
     defaults = vars(Args())
-    changed = {name: value for name, value in vars(args).items() if value != defaults[name]}
-    return Args(**saved_flags(args) | changed)
+    own = {name: x for name, x in vars(args).items() if name in args.given or x != defaults[name]}
+    return args if len(own) == len(defaults) else Args(**saved_flags(args) | own)
 
 
 def parse_args(argv: Sequence[str] | None = None) -> Args:
     """Read the command line twice: to find the saved run, then with its flags as defaults."""
-    words = list(sys.argv[1:] if argv is None else argv)
+
+    class Unchecked(Args):
+        def __post_init__(self) -> None:
+            """tyro would spread a check's message over five lines."""
+
     finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for name in ("resume", "init_from", "evaluate"):
         finder.add_argument(flag(name), f"--{name}", nargs="?")
-    source = Args(**vars(finder.parse_known_args(words)[0]))
-    defaults = TypedArgs(**saved_flags(source))
-    args = tyro.cli(TypedArgs, args=words, default=defaults, description=Args.__doc__)
-    Args.__post_init__(args)
-    return args
+    saved = Unchecked(**saved_flags(Args(**vars(finder.parse_known_args(argv)[0]))))
+    return Args(**vars(tyro.cli(Unchecked, args=argv, default=saved, description=Args.__doc__)))
 
 
 # --- Network parts --------------------------------------------------------------------------------
@@ -571,6 +567,12 @@ def channels_first(images: np.ndarray) -> np.ndarray:
     return images.reshape(len(images), -1, *images.shape[-2:])
 
 
+def joint_mask(mask: Any) -> Any:
+    """A MultiDiscrete mask may be a tuple of one array per dimension. Make it one array."""
+    per_dimension = isinstance(mask, tuple) and np.ndim(mask[0])
+    return reduce(np.logical_and.outer, mask) if per_dimension else mask
+
+
 def one_hot(values: np.ndarray, leaf: Leaf) -> np.ndarray:
     index = values.reshape(len(values), -1) - leaf.starts
     if not ((index >= 0) & (index < leaf.sizes) & (index % 1 == 0)).all():
@@ -671,40 +673,65 @@ class Spaces:
 # --- Envs -----------------------------------------------------------------------------------------
 
 
-def make_env(args: Args, env_fn: EnvFn | None, parent_pid: int) -> gym.Env:
+def seed_everything(seed: int) -> None:
+    """Seed torch, and the global generators that many envs draw from."""
+    torch.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+
+
+@contextmanager
+def borrowed_randomness() -> Iterator[None]:
+    """Put the global generators back afterwards, so that training does not depend on this."""
+    states = torch.get_rng_state(), np.random.get_state(), random.getstate()
+    try:
+        yield
+    finally:
+        torch.set_rng_state(states[0])
+        np.random.set_state(states[1])
+        random.setstate(states[2])
+
+
+def make_env(args: Args, env_fn: EnvFn | None) -> gym.Env:
     """One env, always with a time limit."""
-    if os.getpid() != parent_pid:  # a worker must live until its parent has saved
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    options: Any = args.env_kwargs | ({"render_mode": "human"} if args.render else {})
+    env = env_fn() if env_fn else gym.make(args.env_id, **options)
+    if not env.has_wrapper_attr("_max_episode_steps"):
+        env = gym.wrappers.TimeLimit(env, STEP_CAP)
+        if not args.max_episode_steps:
+            notice = f"the env declares no time limit, so a cap of {STEP_CAP:,} steps is used"
+            warnings.warn(f"{notice}; --max-episode-steps sets another", stacklevel=1)
+    if args.max_episode_steps:
+        env.set_wrapper_attr("_max_episode_steps", args.max_episode_steps)
+    return env
+
+
+def make_worker_env(args: Args, env_fn: EnvFn | None, parent_pid: int, seed: int) -> gym.Env:
+    if os.getpid() != parent_pid:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # it must live until its parent has saved
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    limit = args.max_episode_steps
-    if env_fn:
-        env = gym.wrappers.TimeLimit(env_fn(), limit) if limit else env_fn()
-    else:
-        options: dict[str, Any] = {"max_episode_steps": limit} | args.env_kwargs
-        if args.render:
-            options["render_mode"] = "human"
-        env = gym.make(args.env_id, **options)
-    if env.has_wrapper_attr("_max_episode_steps"):
-        return env
-    notice = f"the env declares no time limit, so a cap of {STEP_CAP:,} steps is used"
-    warnings.warn(f"{notice}; --max-episode-steps sets another", stacklevel=1)
-    return gym.wrappers.TimeLimit(env, STEP_CAP)
+        seed_everything(seed)  # forked workers would all draw the same numbers
+    # With no shared memory, gymnasium's workers keep a pending autoreset across reset().
+    return gym.wrappers.Autoreset(make_env(args, env_fn))
 
 
 def make_native_envs(args: Args, count: int) -> gym.vector.VectorEnv | None:
     """The env's own vector form, if it has one that is known to end its episodes."""
     module, _, name = args.env_id.rpartition(":")
     if module:
+        named = all(word.isidentifier() for word in module.split("."))
+        require(named, f"--env-id takes module:Env-v0, and {module} is no module's name")
         importlib.import_module(module)
     spec, limit = gym.registry.get(name), args.max_episode_steps
-    if not spec or not spec.vector_entry_point or args.vector_mode != "auto" or args.render:
+    if not spec or not spec.vector_entry_point or args.vector_mode != "auto":
         return None
     options: dict[str, Any] = {}
     if str(spec.vector_entry_point).startswith("ale_py"):
+        require(not args.render, "--render: Atari's preprocessing vector env cannot be shown")
         options["reward_clipping"] = False  # clipping would also change the reported returns
         if limit:
             options["max_num_frames_per_episode"] = limit * args.env_kwargs.get("frameskip", 4)
-    elif spec.max_episode_steps:
+    elif spec.max_episode_steps and not args.render:
         options["max_episode_steps"] = limit or spec.max_episode_steps
     else:
         return None
@@ -715,25 +742,28 @@ def make_envs(args: Args, env_fn: EnvFn | None, count: int) -> gym.vector.Vector
     require(env_fn or args.env_id, "the saved run names no env: give --env-id, or env_fn in Python")
     if ":" in args.env_id and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
-    make = partial(make_env, args, env_fn, os.getpid())
     try:
         native = None if env_fn else make_native_envs(args, count)
         if native is not None:
             return native
-        if args.vector_mode == "async":
-            # Text fields rule out shared memory. Without it, gymnasium's workers keep a pending
-            # autoreset across reset(), so each env does its own.
-            makers = [lambda: gym.wrappers.Autoreset(make())] * count
+        if args.vector_mode == "async":  # with no shared memory, which text fields rule out
+            seeds = np.random.randint(2**31, size=count).tolist()
+            makers = [partial(make_worker_env, args, env_fn, os.getpid(), seed) for seed in seeds]
             return gym.vector.AsyncVectorEnv(makers, shared_memory=False, autoreset_mode="Disabled")
-        return gym.vector.SyncVectorEnv([make] * count, copy=False)
+        envs = gym.vector.SyncVectorEnv([partial(make_env, args, env_fn)] * count, copy=False)
     except Exception as error:
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-        if not env_fn and isinstance(error, gym.error.Error | ModuleNotFoundError):
+        if env_fn or isinstance(error, InputError):
+            raise
+        if isinstance(error, gym.error.Error | ModuleNotFoundError):
             raise InputError(f"--env-id {args.env_id}: {cause}") from error
-        bad_call = isinstance(error, TypeError) and "__init__()" in cause
-        if not env_fn and (bad_call or (args.env_kwargs and ":" not in args.env_id)):
-            raise InputError(f"--env-kwargs {args.env_kwargs} do not fit: {cause}") from error
+        if "__init__() " in cause or (args.env_kwargs and ":" not in args.env_id):
+            blamed = "--render" if "'render_mode'" in cause and args.render else "--env-kwargs"
+            raise InputError(f"{blamed}: {args.env_id} refuses its arguments: {cause}") from error
         raise  # a fault in the user's env keeps its traceback
+    distinct = len({id(env.unwrapped) for env in envs.envs}) == count
+    require(distinct, "env_fn must make a new env on each call")
+    return envs
 
 
 class Step(NamedTuple):
@@ -744,6 +774,17 @@ class Step(NamedTuple):
     terminated: np.ndarray
     ended: np.ndarray  # terminated or truncated
     real: np.ndarray  # false for the step after an end, which only resets the env
+
+
+def join(batches: Sequence[Obs]) -> Obs:
+    return Obs(*map(torch.cat, zip(*batches, strict=True)))
+
+
+def outcomes(steps: Sequence[Step]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The reward, terminated, ended and real of T steps, as tensors [T, N]."""
+    table = torch.from_numpy(np.array([step[1:] for step in steps], np.float32))
+    reward, terminated, ended, real = table.to(steps[0].obs.mask.device).unbind(dim=1)
+    return reward, terminated.bool(), ended.bool(), real.bool()
 
 
 class Envs:
@@ -792,7 +833,7 @@ class Envs:
         if mask is not None and (mask.dtype == object or not np.all(info.get("_action_mask", 1))):
             # Lists come as objects, and an env that gave no mask this time allows everything.
             rows = zip(mask, info["_action_mask"], strict=True)
-            mask = [row if given and row is not None else True for row, given in rows]
+            mask = [joint_mask(row) if given and row is not None else True for row, given in rows]
             mask = np.stack(np.broadcast_arrays(*mask)) if any(map(np.ndim, mask)) else None
         obs = self.spaces.encode(raw, mask, (self.count,))
         self.check_finite("observation", obs.vector.numpy())
@@ -832,7 +873,6 @@ def set_up_torch(args: Args, spaces: Spaces, cleanup: ExitStack) -> torch.device
     """Choose threads and device. Only frames gain from more than one thread, or from a GPU."""
     cleanup.callback(torch.set_num_threads, torch.get_num_threads())
     torch.set_num_threads(args.threads or (torch.get_num_threads() if spaces.has_frames else 1))
-    torch.manual_seed(args.seed)
     wanted = args.device == "cuda" or (args.device == "auto" and spaces.has_frames)
     found = wanted and torch.cuda.is_available()
     require(found or args.device != "cuda", "--device cuda: torch finds no GPU; use --device cpu")
@@ -921,8 +961,10 @@ def load_weights(agent: Agent, args: Args, spaces: Spaces, saved: dict[str, Any]
         return {key: value.shape for key, value in weights.items() if not key.startswith("critic.")}
 
     fits = acting(saved["weights"]) == acting(agent.state_dict())
-    origin = f"{saved['algorithm']}.py, --cnn {saved['args'].get('cnn', 'nature')}"
-    require(fits, f"{source} holds a network ({origin}) that {ALGORITHM}.py cannot build")
+    origin = saved["algorithm"] + (
+        f" --cnn {saved['args']['cnn']}" if "cnn" in saved["args"] else ""
+    )
+    require(fits, f"{source} holds a network that {ALGORITHM}.py cannot build, from {origin}")
     agent.load_state_dict(saved["weights"], strict=False)  # either side may lack a critic
 
 
@@ -943,7 +985,7 @@ class Folder:
     def __init__(self, args: Args, step: int, cleanup: ExitStack) -> None:
         env = re.sub(r"[^\w.-]+", "-", args.env_id or "custom")
         name = f"runs/{env}__{ALGORITHM}__{args.seed}__{datetime.now():%Y%m%d-%H%M%S-%f}"
-        self.path = Path(args.resume or args.run_dir or name)
+        self.path, self.env_id = Path(args.resume or args.run_dir or name), args.env_id
         moved = args.run_dir and Path(args.run_dir).resolve() != self.path.resolve()
         require(not moved, "--resume goes on in its own folder: drop --run-dir, or copy the folder")
         found = not args.tensorboard or importlib.util.find_spec("tensorboard")
@@ -1013,7 +1055,10 @@ class Folder:
         policy = self.path / "policy.pt"
         report(returns)
         print(f"run folder: {self.path}")
-        print(f"to watch it: {command('--evaluate', policy, '--render')}", flush=True)
+        if self.env_id:
+            print(f"to play it (--render shows it): {command('--evaluate', policy)}", flush=True)
+        else:
+            print(f"to use it: policy = load_policy({str(policy)!r})", flush=True)
         return Result(load_policy(policy), returns, steps, self.path)
 
 
@@ -1028,7 +1073,7 @@ class Policy:
     spaces: Spaces
 
     def __call__(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
-        encoded = self.spaces.encode(obs, mask, ())
+        encoded = self.spaces.encode(obs, joint_mask(mask), ())
         require(encoded.mask.any(), "the mask allows no action")
         require(encoded.vector.isfinite().all(), "the observation is NaN or infinite")
         action = self.spaces.decode(self.agent.act(encoded, explore=not deterministic).numpy())
@@ -1047,8 +1092,8 @@ def load_policy(path: str | Path) -> Policy:
     """Load a policy.pt onto the CPU. It needs no env and no other file."""
     saved = load(Path(path))
     spaces = Spaces(saved["spaces"])
-    args = Args(**{name: saved["args"][name] for name in NETWORK})
-    with torch.random.fork_rng(devices=[]):  # leave the caller's random numbers alone
+    args = Args(**{name: saved["args"][name] for name in saved["args"].keys() & vars(Args())})
+    with borrowed_randomness():
         agent = Agent(args, spaces)
     agent.load_state_dict(saved["weights"])
     return Policy(agent.requires_grad_(False), spaces)
@@ -1072,6 +1117,7 @@ def play(args: Args, env_fn: EnvFn | None = None) -> list[float]:
     require(args.evaluate, "play needs Args(evaluate=POLICY)")
     args = with_saved_flags(args)
     episodes = args.eval_episodes or Args.eval_episodes
+    seed_everything(args.seed)
     with ExitStack() as cleanup:
         envs = Envs(args, env_fn, 1 if args.render else min(episodes, args.num_envs), cleanup)
         envs.device = set_up_torch(args, envs.spaces, cleanup)
@@ -1155,6 +1201,7 @@ class Run:
         self.eval_every = args.eval_every or (max(1, args.total_timesteps // 20) if judged else 0)
         self.log_every = min(max(1, args.total_timesteps // 100), 10_000)
         self.env_fn, self.on_log, self.cleanup = env_fn, on_log, cleanup
+        seed_everything(args.seed)
         self.envs = Envs(args, env_fn, args.num_envs, cleanup)
         self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
         self.eval_envs: Envs | None = None
@@ -1178,7 +1225,9 @@ class Run:
                 part.load_state_dict(self.saved["parts"][name])
             set_rng_state(self.saved["rng"], self.device)
             self.envs.steps, self.envs.episodes = self.saved["steps"], self.saved["episodes"]
-            seconds = self.saved["seconds"]
+            self.envs.finished, seconds = self.saved["unlogged_episodes"], self.saved["seconds"]
+            same_target = self.saved["args"]["target_return"] == self.args.target_return
+            self.solved = self.saved["solved"] and same_target
         self.saved = {}  # lets go of the file
         self.envs.reset((0, self.args.seed, self.envs.steps))
         self.interrupts, self.progress = Interrupts(self.cleanup), Progress()
@@ -1199,8 +1248,8 @@ class Run:
     def seconds(self) -> float:
         return time.monotonic() - self.started
 
-    def log(self, losses: dict[str, Tensor | float]) -> None:
-        """End a turn of the training loop: log, evaluate, save or stop, as each falls due."""
+    def end_turn(self, losses: dict[str, Tensor | float]) -> None:
+        """After a turn of the training loop: log, evaluate, save or stop, as each falls due."""
         steps = self.envs.steps
         for name, value in losses.items():
             self.losses[name] = float(value)
@@ -1255,17 +1304,19 @@ class Run:
             self.stop_if_asked()
             return self.agent.act(obs)
 
-        if self.eval_envs is None:
-            count = min(args.eval_episodes, args.num_envs)
-            self.eval_envs = Envs(args, self.env_fn, count, self.cleanup)
-            self.eval_envs.device = self.device
-        with torch.random.fork_rng(devices=[]):  # an env may draw from torch's generator
+        with borrowed_randomness():
+            if self.eval_envs is None:
+                count = min(args.eval_episodes, args.num_envs)
+                self.eval_envs = Envs(args, self.env_fn, count, self.cleanup)
+                self.eval_envs.device = self.device
             return evaluate(act, self.eval_envs, args.eval_episodes, (1, args.seed, stream))
 
     def save(self) -> None:
         state = {
             "steps": self.envs.steps,
             "episodes": self.envs.episodes,
+            "unlogged_episodes": self.envs.finished,
+            "solved": self.solved,
             "seconds": self.seconds(),
             "rng": rng_state(self.device),
             "parts": {name: part.state_dict() for name, part in self.parts.items()},

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from tqdm import tqdm
@@ -33,6 +34,7 @@ from .report import write_report
 from .runners import run_locally, run_on_cluster
 
 EXPERT_EPISODES = 10
+ENV_FLAGS = ("--env-kwargs", "--max-episode-steps", "--vector-mode")
 
 
 @dataclass
@@ -82,7 +84,10 @@ def plan(args: Args) -> tuple[list[Job], dict[Path, Job]]:
         for entry in entries:
             flags, expert = [] if entry.clones else budget, None
             if entry.clones and "--demos" not in entry.flags:
-                expert = job_for(Entry.parse("ppo"), env_id, 0, budget[:2])
+                same_env = [
+                    x for pair in pairwise(entry.flags) if pair[0] in ENV_FLAGS for x in pair
+                ]
+                expert = job_for(Entry.parse("ppo"), env_id, 0, budget[:2] + same_env)
                 flags = ["--demos", str(expert.folder / "demos.npz")]
             for seed in range(args.first_seed, args.first_seed + args.seeds):
                 jobs.append(job_for(entry, env_id, seed, flags))

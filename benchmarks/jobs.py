@@ -96,7 +96,8 @@ def make_job(
 ) -> Job:
     flags = ["--threads", "1", *flags, *entry.flags, "--env-id", env_id, "--seed", str(seed)]
     files = [*local_modules(env_id), *files]
-    digest = hashlib.sha256(json.dumps([entry.label, flags]).encode() + entry.source)
+    portable = [word.removeprefix(str(out / "runs")) for word in flags]  # the folder may move
+    digest = hashlib.sha256(json.dumps([entry.label, portable]).encode() + entry.source)
     for path in [*files, *(Path(word) for word in entry.flags if os.path.isfile(word))]:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())

@@ -71,10 +71,13 @@ def open_env(args: Args, script: ModuleType) -> gym.vector.VectorEnv:
         flags.env_kwargs = dict(json.loads(args.env_kwargs or json.dumps(flags.env_kwargs)))
     except (ValueError, TypeError) as error:
         raise UsageError(f"--env-kwargs takes a JSON object: {error}") from error
-    if args.video:
-        flags.env_kwargs["render_mode"] = "rgb_array"
     if flags.vector_mode == "async":
         flags.vector_mode = "sync"
+    if args.video:
+        with closing(script.make_envs(flags, None, 1)) as probe:
+            drawn = "rgb_array" in probe.metadata.get("render_modes", ())
+        require(drawn, f"--video: {flags.env_id} has no rgb_array render mode in this form")
+        flags.env_kwargs["render_mode"] = "rgb_array"
     return script.make_envs(flags, None, 1)
 
 
@@ -112,6 +115,7 @@ def to_arrays(episodes: list[Episode], spaces: Any) -> dict[str, Any]:
         arrays["/".join(map(str, ("observations", *leaf.path)))] = np.array(rows)
     masks = [mask for episode in episodes for mask in episode.masks]
     if any(mask is not None for mask in masks):
+        masks = list(map(import_script("ppo").joint_mask, masks))
         anything = np.ones(spaces.action_size)
         arrays["action_masks"] = np.array(
             [anything if x is None else np.ravel(x) for x in masks], bool

@@ -47,6 +47,8 @@ def read_run(folder: Path, threshold: float | None) -> tuple[Json, np.ndarray]:
 
 def curve(logs: list[np.ndarray], grid: np.ndarray) -> Json:
     """Evaluations of any number and spacing, interpolated onto one grid of steps."""
+    # A point is drawn only if every run's first evaluation is less than one grid step away.
+    grid = grid[(grid + grid[0] > max(log[0, 0] for log in logs)) | (grid == grid[-1])]
     seconds, returns = (
         np.stack([np.interp(grid, log[:, 0], log[:, column]) for log in logs], axis=1)
         for column in (1, 2)

@@ -16,6 +16,7 @@ BAD_FLAGS = [
     (["--env-id", "Taxi-v3"], "Taxi-v4"),
     (["--env-id", "no_such_package:Env-v0"], "no_such_package"),
     (["--env-kwargs", '{"wings": 2}'], "wings"),
+    (["--env-id", "./envs/mine:Env-v0"], "./envs/mine"),
     (["--env-kwargs", "[1]"], "--env-kwargs"),
     (["--env-kwargs", "{wings: 2}"], "--env-kwargs"),
     (["--env-id", "FrozenLake-v1", "--env-kwargs", '{"map_name": "9x9"}'], "9x9"),

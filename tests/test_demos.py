@@ -149,6 +149,11 @@ def test_validation_of_one_episode_is_its_end():
     assert len(demos.split(0, 1)[1]) == 0
 
 
+def test_an_episode_that_is_most_of_the_data_is_never_held_out():
+    demos = load(observations=OBS, actions=ACTIONS, episode_starts=np.arange(20) % 18 == 0)
+    assert {tuple(demos.split(0.1, seed)[1]) for seed in range(9)} == {(18, 19)}
+
+
 def test_resume_refuses_other_data(capsys):
     run = bc.train(small(bc, demos=write(observations=OBS, actions=ACTIONS))).run_dir
     steps = read(run / "checkpoint.pt")["steps"]

@@ -1,6 +1,7 @@
 """The run folder, seeds, resuming and the Python interface."""
 
 import json
+import random
 import shutil
 import signal
 import threading
@@ -25,7 +26,7 @@ from scripts import (
     words,
 )
 from torch.testing import assert_close
-from toy_envs import Sign
+from toy_envs import Sign, Toy
 
 ALONE = """
 import json, sys, my_copy
@@ -105,6 +106,32 @@ def test_no_two_envs_share_a_stream(script):
     assert len(set(seeds)) == len(seeds) == 2 * (4 + 8)
 
 
+@over(["ppo", "dqn"])
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_envs_that_use_global_generators_are_seeded_too(script, mode, monkeypatch):
+    class Careless(Toy):
+        def observe(self):
+            return np.float32([np.random.rand() + random.random() + torch.rand(())])
+
+    steps = spy(monkeypatch, script.Envs, "step")
+    first, second = (
+        script.train(small(script, max_episode_steps=5, vector_mode=mode, eval_every=n), Careless)
+        for n in (0, 50)
+    )
+    assert same_weights(first.run_dir, second.run_dir)
+    assert len(steps[0][1].obs.vector.unique()) == 2
+
+
+@over(LEARNERS)
+def test_env_fn_gets_the_time_limit_and_must_make_new_envs(script):
+    args = small(script, max_episode_steps=3e1, total_timesteps=1)
+    result = script.train(args, lambda: gym.make("MountainCar-v0", max_episode_steps=10))
+    assert result.eval_returns == [-30, -30]
+    shared = Toy()
+    with pytest.raises(ValueError, match="a new env on each call"):
+        script.train(args, lambda: shared)
+
+
 @over(LEARNERS)
 def test_sync_and_async_envs_give_the_same_weights(script):
     runs = [script.train(small(script, vector_mode=mode)) for mode in ("sync", "async")]
@@ -130,6 +157,8 @@ def test_evaluations_come_when_due_and_a_target_stops_the_run(script):
     assert [step // 300 for step in steps] == [1, 2, 3, 3] and steps[-1] == result.steps
     stopped = script.train(small(script, total_timesteps=1000, eval_every=300, target_return=5))
     assert stopped.steps == steps[0] == log_rows(stopped.run_dir)[-1]["step"]
+    assert script.train(script.Args(resume=stopped.run_dir)).steps == stopped.steps
+    assert script.train(script.Args(resume=stopped.run_dir, target_return=None)).steps >= 1000
 
 
 @over(LEARNERS)
@@ -162,7 +191,8 @@ def test_init_from_takes_the_weights_the_env_and_the_network(script, quick, demo
     args = script.Args(init_from=first.run_dir / "policy.pt", learning_rate=1e-12, **flags)
     second = script.train(args)
     assert set(second.eval_returns) == {7} and second.run_dir != first.run_dir
-    assert_close(*(list(run.policy.agent.parameters()) for run in (first, second)))
+    weights = (dict(run.policy.agent.named_parameters()) for run in (first, second))
+    assert_close(*([x for key, x in named.items() if "critic" not in key] for named in weights))
 
 
 @over(Q_LEARNERS)

@@ -182,6 +182,23 @@ def test_an_env_may_give_its_mask_only_at_times(script):
 
 
 @over(LEARNERS)
+def test_a_multi_discrete_mask_may_come_per_dimension(script):
+    class Grid(Toy):
+        action_space = MultiDiscrete([2, 3])
+
+        def info(self):
+            return {"action_mask": (np.int8([0, 1]), np.int8([1, 0, 1]))}
+
+        def outcome(self, action):
+            seen.add(tuple(action))
+            return 0.0, False
+
+    seen = set()
+    policy = script.train(small(script, max_episode_steps=9), Grid).policy
+    assert seen == {(1, 0), (1, 2)} and policy([0], ([1, 0], [0, 1, 0])).tolist() == [0, 1]
+
+
+@over(LEARNERS)
 def test_bad_masks_are_errors(script):
     class Short(Toy):
         def info(self):

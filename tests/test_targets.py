@@ -214,8 +214,8 @@ def test_noise_is_fresh_and_independent_in_every_pass(monkeypatch):
         return losses
 
     monkeypatch.setattr(dueling_noisy_dqn, "update", update)
-    dueling_noisy_dqn.train(small(dueling_noisy_dqn))
-    assert {len(noises) for noises in per_update} == {3 * 2}  # three passes, two noisy layers
+    dueling_noisy_dqn.train(small(dueling_noisy_dqn, hidden_sizes=(8, 8)))
+    assert {len(noises) for noises in per_update} == {3 * 3}  # three passes, three noisy layers
     firsts = [noise[0, 0].item() for noises in per_update for noise in noises]
     assert len(set(firsts)) == len(firsts)
 
