@@ -1,0 +1,65 @@
+"""The quick commands and snippets in the docs run as written, and the README's counts are true."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from scripts import ALL, ROOT
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def shell(commands):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    options = {"env": os.environ | {"PATH": path}, "capture_output": True, "text": True}
+    done = subprocess.run(["bash", "-ec", commands], timeout=280, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def evaluations(output):
+    return [float(x) for x in re.findall(r"evaluation: return (\S+)", output)]
+
+
+def test_train_record_clone_and_fine_tune():
+    for name in ("ppo.py", "bc.py"):
+        shutil.copy(ROOT / name, name)
+    (commands,) = [block for block in blocks("README.md", "sh") if "bc.py" in block]
+    expert, clone, tuned = evaluations(shell(commands))
+    assert expert >= 475 and clone >= 475 and tuned >= 450
+
+
+def test_the_worked_example_in_an_empty_folder(monkeypatch):
+    monkeypatch.delenv("PYTHONPATH")
+    shutil.copy(ROOT / "ppo.py", "ppo.py")
+    for source in blocks("docs/your-env.md", "python"):
+        Path(source.splitlines()[0].removeprefix("# ")).write_text(source)
+    output = shell("".join(blocks("docs/your-env.md", "sh")))
+    assert evaluations(output)[1] > 0.6  # a random first player scores about 0.3
+    assert ".../.../..." in output
+    assert re.search(r"^(\d)\ntensor\(\[\1\]\)$", output, re.MULTILINE)  # the export agrees
+
+
+def test_the_readme_gives_each_scripts_length():
+    readme = (ROOT / "README.md").read_text()
+    for name in ALL:
+        lines = (ROOT / f"{name}.py").read_text().splitlines()
+        above = next(i for i, line in enumerate(lines) if line.startswith("# ====="))
+        row = re.search(rf"^\| `{name}.py` \|.*\| ([\d,]+) \| ([\d,]+) \|$", readme, re.MULTILINE)
+        stated = [int(number.replace(",", "")) for number in row.groups()]
+        assert abs(stated[0] - above) <= 10 and abs(stated[1] - len(lines)) <= 25, (
+            name,
+            above,
+            len(lines),
+        )
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
