@@ -438,7 +438,8 @@ def parse_args(argv: Sequence[str] | None = None) -> Args:
     finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for name in ("resume", "init_from", "evaluate"):
         finder.add_argument(flag(name), f"--{name}", nargs="?")
-    saved = Unchecked(**saved_flags(Args(**vars(finder.parse_known_args(argv)[0]))))
+    source = Args(**vars(finder.parse_known_args(argv)[0]))
+    saved = Unchecked(**vars(Args(**saved_flags(source))))
     return Args(**vars(tyro.cli(Unchecked, args=argv, default=saved, description=Args.__doc__)))
 
 

@@ -62,7 +62,7 @@ def test_a_renamed_copy_works_alone_and_a_policy_needs_no_other_file(
     monkeypatch.delenv("PYTHONPATH")
     longer = ["--epochs", "5"] if script.ALGORITHM == "bc" else ["--total-timesteps", "4e2"]
     done = python("-c", ALONE.format(longer=longer), *words(quick()))
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, done.stderr) == (0, "")
     assert json.loads(done.stdout.splitlines()[-1]) == expected
 
 
