@@ -790,7 +790,7 @@ def seed_everything(seed: int) -> None:
 
 @contextmanager
 def borrowed_randomness() -> Iterator[None]:
-    """Put the global generators back afterwards, so that training does not depend on this."""
+    """Put the global generators back afterwards, so that what runs inside changes no training."""
     states = torch.get_rng_state(), np.random.get_state(), random.getstate()
     try:
         yield
@@ -860,7 +860,7 @@ def make_envs(args: Args, env_fn: EnvFn | None, count: int) -> gym.vector.Vector
             return gym.vector.AsyncVectorEnv(makers, shared_memory=False, autoreset_mode="Disabled")
         envs = gym.vector.SyncVectorEnv([partial(make_env, args, env_fn)] * count, copy=False)
     except Exception as error:
-        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
         if env_fn or isinstance(error, InputError):
             raise
         if isinstance(error, gym.error.Error | ModuleNotFoundError):
@@ -892,9 +892,8 @@ class Envs:
         self.workers = getattr(self.vector, "processes", [])
         self.waiting = False  # true from a call into the envs until their answer
         cleanup.callback(self.close)
-        self.spaces = Spaces.of(
-            self.vector.single_observation_space, self.vector.single_action_space
-        )
+        observation, action = self.vector.single_observation_space, self.vector.single_action_space
+        self.spaces = Spaces.of(observation, action)
         self.count, self.device = count, torch.device("cpu")
         self.steps = self.episodes = 0
         self.finished: list[tuple[float, int]] = []  # return and length, until someone takes them
