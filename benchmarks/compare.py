@@ -138,8 +138,10 @@ def stopping_on_signals(received: list[int]) -> Iterator[threading.Event]:
     stop = threading.Event()
 
     def receive(number: int, frame: object) -> None:
+        first = not received
         received.append(number)
-        stop.set()
+        if first:  # a nested set() would deadlock
+            stop.set()
 
     on_main = threading.current_thread() is threading.main_thread()
     previous = {n: signal.signal(n, receive) for n in (signal.SIGINT, signal.SIGTERM) if on_main}

@@ -5,7 +5,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from . import execute
@@ -26,8 +26,11 @@ def run_locally(
 
     with ThreadPoolExecutor(workers) as pool:
         try:
-            for future in as_completed([pool.submit(run, job) for job in jobs]):
-                yield future.result()
+            waiting = {pool.submit(run, job) for job in jobs}
+            while waiting:
+                # In short waits: a signal that lands on another thread does not wake this one.
+                ended, waiting = wait(waiting, timeout=0.2)
+                yield from (future.result() for future in ended)
         except BaseException:
             stop.set()
             raise

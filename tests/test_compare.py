@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -105,6 +106,18 @@ def test_a_stopped_comparison_leaves_no_process_and_goes_on(my_env, number):
     assert compare.main([*line, "--seeds", "2"]) == 0
     assert log_rows(run)[: len(rows)] == rows and kept.stat().st_mtime_ns == written
     assert entries()[0]["seeds"] == 2 and entries()[0]["threshold"] == 25
+
+
+def test_a_signal_that_lands_on_another_thread_stops_the_runs():
+    Path("slow.py").write_text("import pathlib, time; pathlib.Path('up').touch(); time.sleep(20)")
+
+    def interrupt():
+        wait_until(Path("up").exists)
+        signal.raise_signal(signal.SIGTERM)
+
+    threading.Thread(target=interrupt).start()
+    assert compare.main(["--algos", "slow.py", *TINY, "--seeds", "1"]) == 143
+    assert "unfinished" in next(Path("out").rglob("outcome.json")).read_text()
 
 
 def test_a_run_past_its_time_limit_is_stopped():
