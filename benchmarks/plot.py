@@ -7,7 +7,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, LogLocator
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#56B4E9", "#CC79A7", "#E69F00", "#009E73", "#D55E00", "#000000")
@@ -51,8 +51,14 @@ def plot(rows: list[dict[str, Any]], path: Path) -> None:
                 draw(axes, row, x, styles[row["entry"]])
             if here[0]["threshold"] is not None:
                 axes.axhline(here[0]["threshold"], color="grey", linestyle=":", zorder=0)
-            axes.set(xlabel=name, xlim=(0, None))
+            axes.set_xlabel(name)
             axes.grid(alpha=0.2)
+        pair[0].set_xlim(left=0)
+        if any(row["seeds"] for row in here):  # speeds differ manyfold, so seconds go on a log axis
+            pair[1].set_xscale("log")
+            pair[1].xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            pair[1].xaxis.set_major_formatter("{x:g}")
+            pair[1].minorticks_off()
         pair[0].set_title(env_id, loc="left")
         pair[0].set_ylabel("evaluation return (IQM, 95% band)")
         pair[0].xaxis.set_major_formatter(EngFormatter(sep=""))
