@@ -7,11 +7,11 @@ asked, because the time to start is part of what is measured.
 import importlib
 import json
 import os
-import resource
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 import gymnasium as gym
@@ -56,7 +56,9 @@ def env_maker(task: Json, timed: bool) -> Callable[[], gym.Env]:
 
 def finish(task: Json, **result: Any) -> NoReturn:
     result["seconds"] = time.time() - task["started"]
-    result["peak_mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # Not getrusage, whose peak includes that of the parent process.
+    status = Path("/proc/self/status").read_text()
+    result["peak_mb"] = int(status.partition("VmHWM:")[2].split()[0]) / 1024
     print(json.dumps(result), flush=True)
     sys.exit(0)
 
@@ -173,7 +175,6 @@ def run_peer(task: Json) -> None:
 
 if __name__ == "__main__":
     given = json.loads(sys.argv[1])
-    if sys.platform == "linux":
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     sys.path[0] = given["root"]
     (run_ours if given["library"] == "ours" else run_peer)(given)

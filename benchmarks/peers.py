@@ -187,6 +187,7 @@ def summary_rows(measure: str, runs: dict[str, list[Json]]) -> list[list[str]]:
 
 def measure_all(args: Args) -> int:
     require(importlib.util.find_spec(SB3), "peers needs a package: pip install stable-baselines3")
+    require(sys.platform == "linux", "peers needs Linux, to pin a core and read peak memory")
     require(min(args.rounds, args.seeds) > 0, "--rounds and --seeds must be above 0")
     packages = ["torch", "gymnasium", SB3] + ["sbx-rl"] * bool(importlib.util.find_spec("sbx"))
     results: Json = {"versions": {name: version(name) for name in packages}}

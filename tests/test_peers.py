@@ -1,5 +1,7 @@
 """The commands that measure speed give the right figures. No test here depends on a time."""
 
+import sys
+
 import pytest
 
 from benchmarks import peers, shares
@@ -13,6 +15,7 @@ def test_ratios_are_taken_within_each_round():
     assert [row[2:4] for row in rows] == [["40 steps/s", "-"], ["10 steps/s", "3.00"]]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="peers needs Linux")
 @pytest.mark.parametrize("name", ["ours", "SB3"])
 def test_a_measurement_runs_in_its_own_process(name):
     pytest.importorskip("stable_baselines3")
