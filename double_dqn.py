@@ -162,13 +162,13 @@ class Agent(nn.Module):
         others = "ppo.py, vpg.py or reinforce.py"
         require(not spaces.continuous, f"Q-learning needs discrete actions: for a Box use {others}")
         self.encoder = Encoder(spaces, args.normalize_obs)
-        self.net = nn.Sequential()
+        self.net = Layers()
         sizes = (self.encoder.size, *args.hidden_sizes)
         for inputs, outputs in pairwise(sizes):
             self.net.append(nn.Linear(inputs, outputs))
             if args.layer_norm:
                 self.net.append(nn.LayerNorm(outputs))
-            self.net.append(nn.ReLU())
+            self.net.append(nn.ReLU(inplace=True))
         self.net.append(nn.Linear(sizes[-1], spaces.action_size))
         self.epsilon = args.end_e
 
@@ -176,7 +176,7 @@ class Agent(nn.Module):
         """The value [B, A] of each action."""
         return self.net(self.encoder(obs))
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(self, obs: Obs, explore: bool = False) -> Tensor:
         """The best legal action [B]; when exploring, a random legal one with chance epsilon."""
         q = self(obs)
@@ -223,7 +223,8 @@ class Replay:
         start = self.written % self.size
         self.newest = slice(start, start + self.stride)
         for column, part in zip(self.obs, obs, strict=True):
-            column[self.newest] = part
+            if part.numel():
+                column[self.newest] = part
         self.real[self.newest] = False
         self.written += self.stride
 
@@ -446,6 +447,15 @@ def parse_args(argv: Sequence[str] | None = None) -> Args:
 # --- Network parts --------------------------------------------------------------------------------
 
 
+class Layers(nn.Sequential):
+    """An nn.Sequential that runs no hooks on its layers: looking for them slows small ones down."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self:
+            x = layer.forward(x)
+        return x
+
+
 def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
     layer = nn.Linear(inputs, outputs)
     nn.init.orthogonal_(layer.weight, gain)
@@ -509,8 +519,8 @@ class Encoder(nn.Module):
         vector = obs.vector if self.moments is None else self.moments(obs.vector).clamp(-10, 10)
         if self.cnn is None:
             return vector
-        image = obs.image.contiguous(memory_format=torch.channels_last)  # faster convolutions
-        return torch.cat([vector, self.cnn(image / self.brightest)], dim=1)
+        image = obs.image.to(torch.float32, copy=True, memory_format=torch.channels_last)  # faster
+        return torch.cat([vector, self.cnn(image.div_(self.brightest))], dim=1)
 
     def observe(self, obs: Obs) -> None:
         """Adapt the scaling to these observations. Nothing else changes it."""
@@ -534,13 +544,15 @@ class Adam(nn.Module):
         self.max_grad_norm, self.momentum = max_grad_norm, momentum
         self.weights = nn.utils.parameters_to_vector(self.params).detach()
         nn.utils.vector_to_parameters(self.weights, self.params)
+        self.grad = torch.empty_like(self.weights)  # reused, as fresh memory is slow to touch
         self.mean = nn.Buffer(torch.zeros_like(self.weights))
         self.square = nn.Buffer(torch.zeros_like(self.weights))
         self.steps = nn.Buffer(self.weights.new_zeros(()))
 
     def minimize(self, loss: Tensor, rate_factor: float = 1.0) -> None:
         """Take one step down the loss, at rate_factor times the learning rate."""
-        grad = torch.cat([part.reshape(-1) for part in torch.autograd.grad(loss, self.params)])
+        parts = torch.autograd.grad(loss, self.params)
+        grad = torch.cat([part.reshape(-1) for part in parts], out=self.grad)
         if self.max_grad_norm:
             grad /= (torch.linalg.vector_norm(grad) / self.max_grad_norm).clamp_(min=1)
         self.descend(grad, self.rate * rate_factor)
@@ -583,7 +595,7 @@ class Obs(NamedTuple):
     mask: Tensor  # [B, A] bool, true for a legal action
 
     def to(self, device: torch.device) -> Obs:
-        return Obs(self.vector.to(device), self.image.to(device), self.mask.to(device))
+        return self if self.mask.device == device else Obs(*(part.to(device) for part in self))
 
     def rows(self, index: Tensor) -> Obs:
         return Obs(*(part.index_select(0, index) for part in self))
@@ -728,9 +740,7 @@ class Spaces:
             fits = np.size(given) == legal.size and not self.continuous
             require(fits, f"action_mask needs one entry for each of {legal.shape[1]} choices")
             legal &= np.asarray(given, bool).reshape(legal.shape)
-        vector = (
-            np.concatenate(vectors, 1, dtype=np.float32) if vectors else np.empty((rows, 0), "f")
-        )
+        vector = np.concatenate(vectors or [np.empty((rows, 0))], 1, dtype=np.float32)
         image = np.concatenate(images, 1) if images else np.empty((rows, 0, 0, 0), np.uint8)
         return Obs(torch.from_numpy(vector), torch.from_numpy(image), torch.from_numpy(legal))
 
@@ -868,25 +878,30 @@ class Envs:
         first = int(np.random.SeedSequence(seed).generate_state(1)[0]) // 4 if seed else None
         raw, info = self.call(self.vector.reset, seed=first)
         self.once, self.playing = once, np.ones(self.count, bool)
-        self.returns, self.lengths = np.zeros(self.count), np.zeros(self.count, np.int64)
+        self.returns, self.lengths = [0.0] * self.count, [0] * self.count
         self.obs = self.observe(raw, info, ended=~self.playing)
 
     def step(self, action: Tensor) -> Step:
         sent = self.spaces.decode(action.cpu().numpy())
         raw, reward, terminated, truncated, info = self.call(self.vector.step, sent)
         real, ended = self.playing, np.logical_or(terminated, truncated)
-        reward = np.where(real, reward, 0.0)
-        self.steps += int(np.count_nonzero(real))
-        self.check_finite("reward", reward)
+        self.tally(reward.tolist(), ended.tolist(), real.tolist())
         self.obs = self.observe(raw, info, ended)
-        self.returns += reward
-        self.lengths += real
-        for i in (ended & real).nonzero()[0]:
-            self.finished.append((float(self.returns[i]), int(self.lengths[i])))
-            self.episodes += 1
-            self.returns[i] = self.lengths[i] = 0
         self.playing = real & ~ended if self.once else ~ended
-        return Step(self.obs, reward, terminated.astype(bool), ended, real)
+        return Step(self.obs, reward.copy(), terminated.copy(), ended, real)
+
+    def tally(self, rewards: list[float], ended: list[bool], real: list[bool]) -> None:
+        self.steps += sum(real)
+        for i, reward in enumerate(rewards):
+            if not math.isfinite(reward):
+                raise RunError(f"the env gave a NaN or infinite reward at step {self.steps}")
+            if real[i]:
+                self.returns[i] += reward
+                self.lengths[i] += 1
+                if ended[i]:
+                    self.finished.append((self.returns[i], self.lengths[i]))
+                    self.episodes += 1
+                    self.returns[i], self.lengths[i] = 0.0, 0
 
     def observe(self, raw: Any, info: dict[str, Any], ended: np.ndarray) -> Obs:
         mask = info.get("action_mask")
@@ -896,18 +911,15 @@ class Envs:
             mask = [joint_mask(row) if given and row is not None else True for row, given in rows]
             mask = np.stack(np.broadcast_arrays(*mask)) if any(map(np.ndim, mask)) else None
         obs = self.spaces.encode(raw, mask, (self.count,))
-        self.check_finite("observation", obs.vector.numpy())
-        legal = obs.mask.numpy()
+        vector, legal = obs.vector.numpy(), obs.mask.numpy()
+        if np.count_nonzero(np.isfinite(vector)) < vector.size:
+            raise RunError(f"the env gave a NaN or infinite observation at step {self.steps}")
         if np.count_nonzero(legal) < legal.size:
             stuck = ~legal.any(axis=1)
             if (stuck & ~ended).any():
                 raise RunError(f"action_mask allows no action in a live state at step {self.steps}")
             legal[stuck] = True
         return obs.to(self.device)
-
-    def check_finite(self, name: str, values: np.ndarray) -> None:
-        if np.count_nonzero(np.isfinite(values)) < values.size:
-            raise RunError(f"the env gave a NaN or infinite {name} at step {self.steps}")
 
     def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self.waiting = True

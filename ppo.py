@@ -68,12 +68,12 @@ class Args:
     total_timesteps: Count = 80_000  # env steps to train for, rounded up to a whole rollout
     num_envs: int = 32  # envs stepped side by side
     num_steps: Count = 64  # steps per env in a rollout
-    update_epochs: int = 4  # passes over each rollout
+    update_epochs: int | None = None  # passes over each rollout; by default 4, or 8 for Box actions
     num_minibatches: int = 8  # gradient steps per pass
     gamma: float = 0.99  # discount per step
     gae_lambda: float = 0.95  # 0: one-step advantages; 1: Monte Carlo
     clip_coef: float = 0.2  # how far the probability ratio may move from 1
-    ent_coef: float = 0.01  # weight of the entropy bonus
+    ent_coef: float | None = None  # weight of the entropy bonus; by default 0.01, or 0 for a Box
     vf_coef: float = 0.5  # weight of the value loss
     target_kl: float | None = None  # skip the remaining epochs once the policy has moved this far
     learning_rate: float = 1e-3  # Adam's step size
@@ -122,11 +122,11 @@ def gae(
 ) -> Tensor:
     """Generalised advantage estimates [T, N], from the values [T + 1, N] of every state seen."""
     # A time limit ends the sum but keeps the bootstrap: the state after it still has a value.
-    advantage = reward + gamma * value[1:] * ~terminated - value[:-1]
-    decay = gamma * lam * ~ended
-    for t in reversed(range(len(reward) - 1)):
+    delta = reward + gamma * value[1:] * ~terminated - value[:-1]
+    advantage, decay = list(delta), list(gamma * lam * ~ended)  # lists are faster to index
+    for t in reversed(range(len(delta) - 1)):
         advantage[t] += decay[t] * advantage[t + 1]
-    return advantage
+    return torch.stack(advantage)
 
 
 def standardize(values: Tensor) -> Tensor:
@@ -148,11 +148,12 @@ def approx_kl(log_ratio: Tensor) -> Tensor:
 class Categorical(nn.Module):
     """The policy for discrete actions: a softmax over the legal ones."""
 
-    def forward(self, logits: Tensor, legal: Tensor, explore: bool) -> Tensor:
-        if explore:  # the best logit after Gumbel noise is a draw from the softmax
-            uniform = torch.rand_like(logits).clamp(min=1e-20)
-            logits = logits - torch.log(-torch.log(uniform))
-        return torch.where(legal, logits, ILLEGAL).argmax(dim=1)
+    def noise(self, *shape: int, device: torch.device) -> Tensor:
+        """Gumbel noise: with it added, the best logit is a draw from the softmax."""
+        return -torch.log(-torch.log(torch.rand(shape, device=device).clamp(min=1e-20)))
+
+    def forward(self, logits: Tensor, legal: Tensor, noise: Tensor | float = 0.0) -> Tensor:
+        return torch.where(legal, logits + noise, ILLEGAL).argmax(dim=1)
 
     def score(self, logits: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability [B] of each action, and the entropy [B]."""
@@ -172,9 +173,11 @@ class Gaussian(nn.Module):
         self.radius = nn.Buffer(torch.tensor((high - low) / 2, dtype=torch.float32))
         self.log_std = nn.Parameter(torch.full((spaces.action_size,), -0.5))
 
-    def forward(self, mean: Tensor, legal: Tensor, explore: bool) -> Tensor:
-        sample = mean + self.log_std.exp() * torch.randn_like(mean) if explore else mean
-        return self.centre + self.radius * sample
+    def noise(self, *shape: int, device: torch.device) -> Tensor:
+        return self.log_std.exp() * torch.randn(shape, device=device)
+
+    def forward(self, mean: Tensor, legal: Tensor, noise: Tensor | float = 0.0) -> Tensor:
+        return self.centre + self.radius * (mean + noise)
 
     def score(self, mean: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-density [B] of each action, and the entropy [B]."""
@@ -220,13 +223,13 @@ class Agent(nn.Module):
         self.head = Gaussian(spaces) if spaces.continuous else Categorical()
         self.critic = Critic(self.encoder.size, args.hidden_sizes)
 
-    def forward(self, obs: Obs, explore: bool = False) -> Tensor:
-        """Actions, [B] or [B, A]: drawn from the policy, or its most likely ones."""
-        return self.head(self.actor(self.encoder(obs)), obs.mask, explore)
+    def forward(self, obs: Obs, noise: Tensor | float = 0.0) -> Tensor:
+        """Actions, [B] or [B, A]: the most likely ones, or with the head's noise, drawn ones."""
+        return self.head(self.actor(self.encoder(obs)), obs.mask, noise)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(self, obs: Obs, explore: bool = False) -> Tensor:
-        return self(obs, explore)
+        return self(obs, self.head.noise(*obs.mask.shape, device=obs.mask.device) if explore else 0)
 
 
 class Batch(NamedTuple):
@@ -238,14 +241,17 @@ class Batch(NamedTuple):
     advantage: Tensor
     returns: Tensor  # the critic's target
 
+    def rows(self, index: Tensor) -> Batch:
+        return Batch(self.obs.rows(index), *(part.index_select(0, index) for part in self[1:]))
+
 
 @torch.no_grad()
 def collect(agent: Agent, envs: Envs, args: Args) -> Batch:
     """Play num_steps in each env with the actor alone, then value all the states at once."""
     start, actions, steps = envs.obs, [], []
-    resetting = not envs.playing.any()  # then the first step gives nothing to learn from
-    for _ in range(args.num_steps + resetting):
-        actions.append(agent(envs.obs, explore=True))
+    length = args.num_steps + (not envs.playing.any())  # a first step that only resets is extra
+    for noise in agent.head.noise(length, *start.mask.shape, device=envs.device):
+        actions.append(agent(envs.obs, noise))
         steps.append(envs.step(actions[-1]))
     obs = join([start, *(step.obs for step in steps)])  # [(T + 1) * N], so row t + 1 follows row t
     reward, terminated, ended, real = outcomes(steps)  # each [T, N]
@@ -261,24 +267,31 @@ def collect(agent: Agent, envs: Envs, args: Args) -> Batch:
     return Batch(obs, action, log_prob, advantage.flatten()[keep], returns.flatten()[keep])
 
 
+def epochs_and_bonus(args: Args, continuous: bool) -> tuple[int, float]:
+    """A Gaussian needs more passes than a softmax, and an entropy bonus only keeps it wide."""
+    epochs, ent_coef = (8, 0.0) if continuous else (4, 0.01)
+    return args.update_epochs or epochs, ent_coef if args.ent_coef is None else args.ent_coef
+
+
 def update(
     agent: Agent, optimizer: Adam, batch: Batch, args: Args, rate_factor: float = 1.0
 ) -> dict[str, Tensor]:
     """A few epochs of minibatch steps on one rollout. Gives the last minibatch's losses."""
-    size, advantage = len(batch.action), standardize(batch.advantage)
-    for _ in range(args.update_epochs):
-        order = torch.randperm(size, device=advantage.device)
+    epochs, ent_coef = epochs_and_bonus(args, isinstance(agent.head, Gaussian))
+    size, batch = len(batch.action), batch._replace(advantage=standardize(batch.advantage))
+    for _ in range(epochs):
+        order = torch.randperm(size, device=batch.action.device)
         for rows in order.tensor_split(min(args.num_minibatches, size)):
-            obs, action = batch.obs.rows(rows), batch.action[rows]
+            obs, action, old_log_prob, advantage, returns = batch.rows(rows)
             features = agent.encoder(obs)
             log_prob, entropy = agent.head.score(agent.actor(features), obs.mask, action)
-            log_ratio = log_prob - batch.log_prob[rows]
+            log_ratio = log_prob - old_log_prob
 
-            policy_loss = ppo_loss(log_ratio, advantage[rows], args.clip_coef)
-            value_loss = agent.critic.loss(features, batch.returns[rows])
+            policy_loss = ppo_loss(log_ratio, advantage, args.clip_coef)
+            value_loss = agent.critic.loss(features, returns)
             loss = policy_loss + args.vf_coef * value_loss
-            if args.ent_coef:
-                loss = loss - args.ent_coef * entropy.mean()
+            if ent_coef:
+                loss = loss - ent_coef * entropy.mean()
             optimizer.minimize(loss, rate_factor)
         kl = approx_kl(log_ratio.detach())
         if args.target_kl is not None and kl > args.target_kl:
@@ -444,6 +457,15 @@ def parse_args(argv: Sequence[str] | None = None) -> Args:
 # --- Network parts --------------------------------------------------------------------------------
 
 
+class Layers(nn.Sequential):
+    """An nn.Sequential that runs no hooks on its layers: looking for them slows small ones down."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self:
+            x = layer.forward(x)
+        return x
+
+
 def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
     layer = nn.Linear(inputs, outputs)
     nn.init.orthogonal_(layer.weight, gain)
@@ -451,13 +473,13 @@ def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
     return layer
 
 
-def mlp(inputs: int, hidden: Sequence[int], outputs: int, gain: float) -> nn.Sequential:
+def mlp(inputs: int, hidden: Sequence[int], outputs: int, gain: float) -> Layers:
     """ReLU layers, then a linear one whose first outputs scale with gain."""
     layers: list[nn.Module] = []
     for size in hidden:
-        layers += [linear(inputs, size), nn.ReLU()]
+        layers += [linear(inputs, size), nn.ReLU(inplace=True)]
         inputs = size
-    return nn.Sequential(*layers, linear(inputs, outputs, gain))
+    return Layers(*layers, linear(inputs, outputs, gain))
 
 
 def conv_net(shape: Sequence[int]) -> tuple[nn.Module, int]:
@@ -516,8 +538,8 @@ class Encoder(nn.Module):
         vector = obs.vector if self.moments is None else self.moments(obs.vector).clamp(-10, 10)
         if self.cnn is None:
             return vector
-        image = obs.image.contiguous(memory_format=torch.channels_last)  # faster convolutions
-        return torch.cat([vector, self.cnn(image / self.brightest)], dim=1)
+        image = obs.image.to(torch.float32, copy=True, memory_format=torch.channels_last)  # faster
+        return torch.cat([vector, self.cnn(image.div_(self.brightest))], dim=1)
 
     def observe(self, obs: Obs) -> None:
         """Adapt the scaling to these observations. Nothing else changes it."""
@@ -541,13 +563,15 @@ class Adam(nn.Module):
         self.max_grad_norm, self.momentum = max_grad_norm, momentum
         self.weights = nn.utils.parameters_to_vector(self.params).detach()
         nn.utils.vector_to_parameters(self.weights, self.params)
+        self.grad = torch.empty_like(self.weights)  # reused, as fresh memory is slow to touch
         self.mean = nn.Buffer(torch.zeros_like(self.weights))
         self.square = nn.Buffer(torch.zeros_like(self.weights))
         self.steps = nn.Buffer(self.weights.new_zeros(()))
 
     def minimize(self, loss: Tensor, rate_factor: float = 1.0) -> None:
         """Take one step down the loss, at rate_factor times the learning rate."""
-        grad = torch.cat([part.reshape(-1) for part in torch.autograd.grad(loss, self.params)])
+        parts = torch.autograd.grad(loss, self.params)
+        grad = torch.cat([part.reshape(-1) for part in parts], out=self.grad)
         if self.max_grad_norm:
             grad /= (torch.linalg.vector_norm(grad) / self.max_grad_norm).clamp_(min=1)
         self.descend(grad, self.rate * rate_factor)
@@ -582,7 +606,7 @@ class Obs(NamedTuple):
     mask: Tensor  # [B, A] bool, true for a legal action
 
     def to(self, device: torch.device) -> Obs:
-        return Obs(self.vector.to(device), self.image.to(device), self.mask.to(device))
+        return self if self.mask.device == device else Obs(*(part.to(device) for part in self))
 
     def rows(self, index: Tensor) -> Obs:
         return Obs(*(part.index_select(0, index) for part in self))
@@ -727,9 +751,7 @@ class Spaces:
             fits = np.size(given) == legal.size and not self.continuous
             require(fits, f"action_mask needs one entry for each of {legal.shape[1]} choices")
             legal &= np.asarray(given, bool).reshape(legal.shape)
-        vector = (
-            np.concatenate(vectors, 1, dtype=np.float32) if vectors else np.empty((rows, 0), "f")
-        )
+        vector = np.concatenate(vectors or [np.empty((rows, 0))], 1, dtype=np.float32)
         image = np.concatenate(images, 1) if images else np.empty((rows, 0, 0, 0), np.uint8)
         return Obs(torch.from_numpy(vector), torch.from_numpy(image), torch.from_numpy(legal))
 
@@ -878,25 +900,30 @@ class Envs:
         first = int(np.random.SeedSequence(seed).generate_state(1)[0]) // 4 if seed else None
         raw, info = self.call(self.vector.reset, seed=first)
         self.once, self.playing = once, np.ones(self.count, bool)
-        self.returns, self.lengths = np.zeros(self.count), np.zeros(self.count, np.int64)
+        self.returns, self.lengths = [0.0] * self.count, [0] * self.count
         self.obs = self.observe(raw, info, ended=~self.playing)
 
     def step(self, action: Tensor) -> Step:
         sent = self.spaces.decode(action.cpu().numpy())
         raw, reward, terminated, truncated, info = self.call(self.vector.step, sent)
         real, ended = self.playing, np.logical_or(terminated, truncated)
-        reward = np.where(real, reward, 0.0)
-        self.steps += int(np.count_nonzero(real))
-        self.check_finite("reward", reward)
+        self.tally(reward.tolist(), ended.tolist(), real.tolist())
         self.obs = self.observe(raw, info, ended)
-        self.returns += reward
-        self.lengths += real
-        for i in (ended & real).nonzero()[0]:
-            self.finished.append((float(self.returns[i]), int(self.lengths[i])))
-            self.episodes += 1
-            self.returns[i] = self.lengths[i] = 0
         self.playing = real & ~ended if self.once else ~ended
-        return Step(self.obs, reward, terminated.astype(bool), ended, real)
+        return Step(self.obs, reward.copy(), terminated.copy(), ended, real)
+
+    def tally(self, rewards: list[float], ended: list[bool], real: list[bool]) -> None:
+        self.steps += sum(real)
+        for i, reward in enumerate(rewards):
+            if not math.isfinite(reward):
+                raise RunError(f"the env gave a NaN or infinite reward at step {self.steps}")
+            if real[i]:
+                self.returns[i] += reward
+                self.lengths[i] += 1
+                if ended[i]:
+                    self.finished.append((self.returns[i], self.lengths[i]))
+                    self.episodes += 1
+                    self.returns[i], self.lengths[i] = 0.0, 0
 
     def observe(self, raw: Any, info: dict[str, Any], ended: np.ndarray) -> Obs:
         mask = info.get("action_mask")
@@ -906,18 +933,15 @@ class Envs:
             mask = [joint_mask(row) if given and row is not None else True for row, given in rows]
             mask = np.stack(np.broadcast_arrays(*mask)) if any(map(np.ndim, mask)) else None
         obs = self.spaces.encode(raw, mask, (self.count,))
-        self.check_finite("observation", obs.vector.numpy())
-        legal = obs.mask.numpy()
+        vector, legal = obs.vector.numpy(), obs.mask.numpy()
+        if np.count_nonzero(np.isfinite(vector)) < vector.size:
+            raise RunError(f"the env gave a NaN or infinite observation at step {self.steps}")
         if np.count_nonzero(legal) < legal.size:
             stuck = ~legal.any(axis=1)
             if (stuck & ~ended).any():
                 raise RunError(f"action_mask allows no action in a live state at step {self.steps}")
             legal[stuck] = True
         return obs.to(self.device)
-
-    def check_finite(self, name: str, values: np.ndarray) -> None:
-        if np.count_nonzero(np.isfinite(values)) < values.size:
-            raise RunError(f"the env gave a NaN or infinite {name} at step {self.steps}")
 
     def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self.waiting = True

@@ -89,11 +89,13 @@ def ppo_race() -> dict[str, Json]:
         "learning_rate": [1e-3],
         "clip_range": [0.2],
     }
-    args = import_script("ppo").Args()
+    script = import_script("ppo")
+    args = script.Args()
+    epochs, ent_coef = script.epochs_and_bonus(args, continuous=False)
     same: Json = {
         name: getattr(args, name) for name in ("total_timesteps", "num_envs", "gamma", "gae_lambda")
     }
-    same |= {"n_steps": args.num_steps, "n_epochs": args.update_epochs, "ent_coef": args.ent_coef}
+    same |= {"n_steps": args.num_steps, "n_epochs": epochs, "ent_coef": ent_coef}
     same |= {"batch_size": args.num_envs * args.num_steps // args.num_minibatches}
     same |= {
         "learning_rate": [args.learning_rate],

@@ -137,7 +137,7 @@ def test_ppo_loss_clips_only_gains():
 def test_categorical_is_a_softmax_over_legal_actions(script):
     head, logits = script.Categorical(), tensor([[1.0, 3.0, 50.0]]).log().expand(20_000, 3)
     legal = tensor([[True, True, False]]).expand(20_000, 3)
-    action = head(logits, legal, explore=True)
+    action = head(logits, legal, head.noise(20_000, 3, device="cpu"))
     assert action.bincount(minlength=3) / 20_000 == pytest.approx([0.25, 0.75, 0], abs=0.015)
     log_prob, entropy = head.score(logits, legal, action)
     assert_close(log_prob.exp(), torch.where(action == 1, 0.75, 0.25))
@@ -152,7 +152,7 @@ def test_gaussian_matches_torch_summed_over_dimensions(script):
     normal = torch.distributions.Normal(
         tensor([5.0, 0, 0]) + radius * output, radius * head.log_std.exp()
     )
-    action = head(output, None, explore=True)
+    action = head(output, None, head.noise(5000, 3, device="cpu"))
     log_prob, entropy = head.score(output, None, action)
     assert_close(log_prob, normal.log_prob(action).sum(1))
     assert_close(entropy, normal.entropy().sum(1))

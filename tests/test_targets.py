@@ -249,6 +249,27 @@ def test_ppo_ratio_starts_from_one_on_a_box(monkeypatch):
     assert max(batch.action.max() for batch in batches_of(ppo, updates)) > 1  # stored unclipped
 
 
+@pytest.mark.parametrize(
+    ("action_space", "flags", "epochs", "ent_coef"),
+    [
+        (spaces.Discrete(2), {}, 4, 0.01),
+        (spaces.Box(-1, 1, (2,)), {}, 8, 0),
+        (spaces.Discrete(2), {"update_epochs": 3, "ent_coef": 0}, 3, 0),
+        (spaces.Box(-1, 1, (2,)), {"update_epochs": 3, "ent_coef": 0.5}, 3, 0.5),
+    ],
+)
+def test_ppo_defaults_follow_the_kind_of_action(action_space, flags, epochs, ent_coef, monkeypatch):
+    monkeypatch.setattr(Counter, "action_space", action_space)
+    steps = spy(monkeypatch, ppo.Adam, "minimize")
+    args = small(ppo, max_episode_steps=9, total_timesteps=1, **{"update_epochs": None} | flags)
+    rows = []
+    ppo.train(args, Counter, rows.append)
+    assert len(steps) == epochs * args.num_minibatches
+    (_, loss, _), row = steps[-1][0], rows[-1]
+    bonus = row["policy_loss"] + args.vf_coef * row["value_loss"] - loss.item()
+    assert bonus == pytest.approx(ent_coef * row["entropy"], abs=1e-5)
+
+
 def test_ppo_stops_at_the_kl_limit(monkeypatch):
     steps, updates = spy(monkeypatch, ppo.Adam, "minimize"), spy(monkeypatch, ppo, "update")
     ppo.train(small(ppo, update_epochs=9, target_kl=1e-12))
