@@ -200,8 +200,8 @@ def res_net(shape: Sequence[int], kind: str) -> tuple[nn.Module, int]:
     for inputs, outputs in pairwise((shape[0], *widths)):
         net.append(nn.Conv2d(inputs, outputs, 3, padding=1)).append(nn.MaxPool2d(3, 2, 1))
         net.append(block(outputs)).append(block(outputs))
-    flat = net(torch.zeros(1, *shape)).numel()
-    return net.extend(nn.Sequential(nn.ReLU(), nn.Flatten(), linear(flat, 256), nn.ReLU())), 256
+    size = net(torch.zeros(1, *shape)).numel()
+    return nn.Sequential(*net, nn.ReLU(), nn.Flatten(), linear(size, 256), nn.ReLU()), 256
 
 
 class Agent(nn.Module):
@@ -216,9 +216,10 @@ class Agent(nn.Module):
         """Actions, [B] or [B, A]: the most likely ones, or with the head's noise, drawn ones."""
         return self.head(self.actor(self.encoder(obs)), obs.mask, noise)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def act(self, obs: Obs, explore: bool = False) -> Tensor:
-        return self(obs, self.head.noise(*obs.mask.shape, device=obs.mask.device) if explore else 0)
+        noise = self.head.noise(*obs.mask.shape, device=obs.mask.device) if explore else 0.0
+        return self(obs, noise)
 
 
 class Batch(NamedTuple):
@@ -423,7 +424,9 @@ def with_saved_flags(args: Any) -> Args:
     """Fill from the saved run each field that the caller did not set."""
     defaults = vars(Args())
     own = {name: x for name, x in vars(args).items() if name in args.given or x != defaults[name]}
-    return args if len(own) == len(defaults) else Args(**saved_flags(args) | own)
+    if len(own) == len(defaults):  # as from the command line: the file need not be read again
+        return args
+    return Args(**(saved_flags(args) | own))
 
 
 def parse_args(argv: Sequence[str] | None = None) -> Args:
@@ -444,15 +447,6 @@ def parse_args(argv: Sequence[str] | None = None) -> Args:
 # --- Network parts --------------------------------------------------------------------------------
 
 
-class Layers(nn.Sequential):
-    """An nn.Sequential that runs no hooks on its layers: looking for them slows small ones down."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        for layer in self:
-            x = layer.forward(x)
-        return x
-
-
 def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
     layer = nn.Linear(inputs, outputs)
     nn.init.orthogonal_(layer.weight, gain)
@@ -460,13 +454,13 @@ def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
     return layer
 
 
-def mlp(inputs: int, hidden: Sequence[int], outputs: int, gain: float) -> Layers:
+def mlp(inputs: int, hidden: Sequence[int], outputs: int, gain: float) -> nn.Sequential:
     """ReLU layers, then a linear one whose first outputs scale with gain."""
     layers: list[nn.Module] = []
     for size in hidden:
         layers += [linear(inputs, size), nn.ReLU(inplace=True)]
         inputs = size
-    return Layers(*layers, linear(inputs, outputs, gain))
+    return nn.Sequential(*layers, linear(inputs, outputs, gain))
 
 
 def conv_net(shape: Sequence[int]) -> tuple[nn.Module, int]:
@@ -482,8 +476,8 @@ def conv_net(shape: Sequence[int]) -> tuple[nn.Module, int]:
         conv = nn.Conv2d(inputs, outputs, *window)
         nn.init.orthogonal_(conv.weight, math.sqrt(2))
         net.append(conv).append(nn.ReLU(inplace=True))
-    flat = net(torch.zeros(1, *shape)).numel()
-    return net.append(nn.Flatten()).append(linear(flat, width)).append(nn.ReLU()), width
+    size = net(torch.zeros(1, *shape)).numel()
+    return nn.Sequential(*net, nn.Flatten(), linear(size, width), nn.ReLU()), width
 
 
 class Moments(nn.Module):
@@ -601,7 +595,7 @@ class Obs(NamedTuple):
 
 @dataclass
 class Leaf:
-    """One array of a space, as plain data. Equal leaves fit the same network."""
+    """One array of a space, as plain data."""
 
     path: tuple[str | int, ...]  # the keys that lead to it through Dict and Tuple spaces
     kind: Literal["real", "choice", "image", "mask"]
@@ -656,7 +650,8 @@ def joint_mask(mask: Any) -> Any:
 
 
 def one_hot(values: np.ndarray, leaf: Leaf) -> np.ndarray:
-    index = values.reshape(len(values), -1) - leaf.starts
+    """The entries [B, K] of a choice, as K one-hot codes side by side."""
+    index = values - leaf.starts
     if not ((index >= 0) & (index < leaf.sizes) & (index % 1 == 0)).all():
         raise InputError(f"an observation is outside its space, {leaf}: {flat(values)[:8]}")
     codes = np.zeros((len(values), sum(leaf.sizes)), np.float32)
@@ -739,7 +734,7 @@ class Spaces:
             require(fits, f"action_mask needs one entry for each of {legal.shape[1]} choices")
             legal &= np.asarray(given, bool).reshape(legal.shape)
         vector = np.concatenate(vectors or [np.empty((rows, 0))], 1, dtype=np.float32)
-        image = np.concatenate(images, 1) if images else np.empty((rows, 0, 0, 0), np.uint8)
+        image = np.concatenate(images or [np.empty((rows, 0, 0, 0), np.uint8)], 1)
         return Obs(torch.from_numpy(vector), torch.from_numpy(image), torch.from_numpy(legal))
 
     def decode(self, action: np.ndarray) -> np.ndarray:
@@ -889,6 +884,7 @@ class Envs:
         return Step(self.obs, reward.copy(), terminated.copy(), ended, real)
 
     def tally(self, rewards: list[float], ended: list[bool], real: list[bool]) -> None:
+        """Count steps and episodes. For a few dozen envs, a loop is faster than numpy."""
         self.steps += sum(real)
         for i, reward in enumerate(rewards):
             if not math.isfinite(reward):
@@ -910,7 +906,7 @@ class Envs:
             mask = np.stack(np.broadcast_arrays(*mask)) if any(map(np.ndim, mask)) else None
         obs = self.spaces.encode(raw, mask, (self.count,))
         vector, legal = obs.vector.numpy(), obs.mask.numpy()
-        if np.count_nonzero(np.isfinite(vector)) < vector.size:
+        if np.count_nonzero(np.isfinite(vector)) < vector.size:  # faster than all()
             raise RunError(f"the env gave a NaN or infinite observation at step {self.steps}")
         if np.count_nonzero(legal) < legal.size:
             stuck = ~legal.any(axis=1)
@@ -949,17 +945,14 @@ def set_up_torch(args: Args, spaces: Spaces, cleanup: ExitStack) -> torch.device
     return torch.device("cuda" if found else "cpu")
 
 
-def storage_device(size: int, device: torch.device, mend: str) -> torch.device:
-    """Where size bytes of observations go: on the GPU if they fit well, else in main memory."""
-    if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 2:
-        return device
+def check_memory(size: int, mend: str) -> None:
+    """Refuse to hold size bytes if they would all but fill main memory."""
     memory = math.inf
     with suppress(AttributeError):  # Windows has no sysconf
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     with suppress(OSError, ValueError):  # a container may be allowed less
         memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     require(size < 0.9 * memory, f"{size / 1e9:,.1f} GB do not fit in {memory / 1e9:,.1f}: {mend}")
-    return torch.device("cpu")
 
 
 # --- Reading demonstrations -----------------------------------------------------------------------
@@ -1005,15 +998,13 @@ def read_npz(path: Path) -> Arrays:
     require(zipfile.is_zipfile(path), f"not an .npz file, or cut short: {mend}")
     with np.load(path, allow_pickle=False) as file:
         obs, actions = first_key(file, OBS_KEYS), first_key(file, ACTION_KEYS)
-        found = f"found {list(file)[:12]}"
-        require(
-            obs and actions in file, f"expected one of {OBS_KEYS} and of {ACTION_KEYS}; {found}"
-        )
+        lacking = f"expected one of {OBS_KEYS} and of {ACTION_KEYS}; found {list(file)[:12]}"
+        require(obs and actions in file, lacking)
         wanted = {obs, actions, *MASK_KEYS, *END_KEYS, "episode_starts", "format_version"}
         wanted |= {"indices"} if actions == "acts" else set()
         sizes = {info.filename.removesuffix(".npy"): info.file_size for info in file.zip.infolist()}
         names = [name for name in file if name.partition("/")[0] in wanted]
-        storage_device(sum(sizes[name] for name in names), torch.device("cpu"), "use fewer rows")
+        check_memory(sum(sizes[name] for name in names), "use fewer rows")
         arrays = {}
         for name in names:
             try:
@@ -1042,9 +1033,8 @@ def read_minari(source: str) -> tuple[Arrays, Spaces]:
 
         if Path(source).is_dir():
             folder = Path(source).resolve()
-            dataset = minari.MinariDataset(
-                folder / "data" if (folder / "data").is_dir() else folder
-            )
+            data = folder / "data"
+            dataset = minari.MinariDataset(data if data.is_dir() else folder)
         else:
             dataset = minari.load_dataset(source, download=False)
     except ImportError as error:
@@ -1063,7 +1053,7 @@ def read_minari(source: str) -> tuple[Arrays, Spaces]:
             parts["action_masks"] = masks
         if not arrays:
             size = total * sum(part[:1].nbytes for part in parts.values())
-            storage_device(size, torch.device("cpu"), "use fewer episodes")
+            check_memory(size, "use fewer episodes")
             arrays = {name: np.empty((total, *x.shape[1:]), x.dtype) for name, x in parts.items()}
         for name, array in arrays.items():
             require(len(parts.get(name, ())) >= count, f"episode {episode.id} has too few '{name}'")
@@ -1112,9 +1102,8 @@ def guess_spaces(observations: Arrays, actions: np.ndarray, least_choices: int) 
     sizes = high.astype(np.int64) - starts + 1
     if len(sizes) > 1:
         return Spaces.of(observation, gym.spaces.MultiDiscrete(sizes, start=starts))
-    return Spaces.of(
-        observation, gym.spaces.Discrete(max(sizes[0], least_choices), start=starts[0])
-    )
+    choices = max(sizes[0], least_choices)
+    return Spaces.of(observation, gym.spaces.Discrete(choices, start=starts[0]))
 
 
 def fit_leaf(values: np.ndarray, name: str, leaf: Leaf) -> np.ndarray:
@@ -1125,10 +1114,8 @@ def fit_leaf(values: np.ndarray, name: str, leaf: Leaf) -> np.ndarray:
     if leaf.kind == "choice":
         index = values.reshape(len(values), -1).astype(np.float64) - leaf.starts
         inside = (index % 1 == 0) & (index >= 0) & (index < leaf.sizes)
-        last = np.add(leaf.starts, leaf.sizes) - 1
-        check_rows(
-            inside, name, f"whole numbers from {list(leaf.starts)} to {last.tolist()}", values
-        )
+        last = (np.add(leaf.starts, leaf.sizes) - 1).tolist()
+        check_rows(inside, name, f"whole numbers from {list(leaf.starts)} to {last}", values)
     elif leaf.kind == "image" and values.dtype != np.uint8:
         check_rows(np.isin(values, range(256)), name, "whole pixel values, 0 to 255", values)
         values = values.astype(np.uint8)
@@ -1150,7 +1137,9 @@ def check_numbers(arrays: Arrays) -> None:
     for name, values in arrays.items():
         require(values.dtype.kind in "biuf", f"'{name}' holds {values.dtype}: expected numbers")
         require(values.ndim and (values.size or name == "indices"), f"'{name}' has no rows")
-        for at in range(0, len(values) if values.dtype.kind == "f" else 0, 4096):
+        if values.dtype.kind != "f":
+            continue
+        for at in range(0, len(values), 4096):
             part = values[at : at + 4096]  # in parts, to need little memory
             check_rows(abs(part) <= np.finfo("f").max, name, "finite numbers", part, at)
 
@@ -1175,14 +1164,13 @@ def make_demos(arrays: Arrays, spaces: Spaces | None, least_choices: int) -> Dem
     masks = {name: x for name, x in arrays.items() if name.rpartition("/")[2] in MASK_KEYS}
     rows = len(arrays[action_key])
     episode, obs_row = find_episodes(arrays, rows), np.arange(rows)
-    if episode is not None and "indices" in arrays:
-        obs_row = obs_row + episode  # this layout also keeps each episode's last observation
+    obs_count = rows
+    if episode is not None and "indices" in arrays:  # each episode's last observation is there too
+        obs_row, obs_count = obs_row + episode, rows + episode[-1] + 1
     for name, values in (observations | masks).items():
-        expected = obs_row[-1] + 1 + ("indices" in arrays) if name in observations else rows
-        wrong = (
-            f"'{name}' has {len(values)} rows: expected {expected}, as '{action_key}' has {rows}"
-        )
-        require(len(values) == expected, wrong)
+        expected = obs_count if name in observations else rows
+        reason = f"expected {expected}, as '{action_key}' has {rows}"
+        require(len(values) == expected, f"'{name}' has {len(values)} rows: {reason}")
 
     if spaces is None:
         choices = max([least_choices, *(x[0].size for x in masks.values())])
@@ -1304,9 +1292,9 @@ def load_weights(agent: Agent, args: Args, spaces: Spaces, saved: dict[str, Any]
         return {key: value.shape for key, value in weights.items() if not key.startswith("critic.")}
 
     fits = acting(saved["weights"]) == acting(agent.state_dict())
-    origin = saved["algorithm"] + (
-        f" --cnn {saved['args']['cnn']}" if "cnn" in saved["args"] else ""
-    )
+    origin = saved["algorithm"]
+    if "cnn" in saved["args"]:
+        origin += f" --cnn {saved['args']['cnn']}"
     require(fits, f"{source} holds a network that {ALGORITHM}.py cannot build, from {origin}")
     agent.load_state_dict(saved["weights"], strict=False)  # either side may lack a critic
 
@@ -1534,7 +1522,9 @@ class Run:
     ) -> None:
         require(not args.evaluate, "train does not evaluate a saved policy: call play")
         args = with_saved_flags(args)
-        self.args = args = replace(args, env_id="") if env_fn else args
+        if env_fn:
+            args = replace(args, env_id="")
+        self.args = args
         require(args.demos, NO_DEMOS)
         self.on_log, self.cleanup, self.saved = on_log, cleanup, load_source(args)
         seed_everything(args.seed)
@@ -1664,7 +1654,8 @@ class Run:
             self.envs.device = self.device
             returns = evaluate(act, self.envs, self.args.eval_episodes, (1, self.args.seed, 0))
         if self.folder.last_step < self.row.get("step", -1):
-            self.row |= {"eval_return": mean_or_none(returns)} if returns else {}
+            if returns:
+                self.row["eval_return"] = mean_or_none(returns)
             self.write_row()
         return self.folder.conclude(self.steps, seconds, returns)
 

@@ -192,12 +192,13 @@ class Agent(nn.Module):
         others = "ppo.py, vpg.py or reinforce.py"
         require(not spaces.continuous, f"Q-learning needs discrete actions: for a Box use {others}")
         self.encoder = Encoder(spaces, args.normalize_obs)
-        self.net = nn.Sequential()
+        self.net = nn.ModuleList()
         sizes = (self.encoder.size, *args.hidden_sizes)
         for depth, (inputs, outputs) in enumerate(pairwise(sizes)):
-            # The first layer only extracts features, as the convolutions do in the paper.
-            layer = partial(NoisyLinear, sigma0=args.sigma0) if depth else nn.Linear
-            self.net.append(layer(inputs, outputs))
+            if depth == 0:  # it only extracts features, as the convolutions do in the paper
+                self.net.append(nn.Linear(inputs, outputs))
+            else:
+                self.net.append(NoisyLinear(inputs, outputs, args.sigma0))
             if args.layer_norm:
                 self.net.append(nn.LayerNorm(outputs))
             self.net.append(nn.ReLU(inplace=True))
@@ -243,7 +244,7 @@ class Replay:
         self.args, self.device, self.stride = args, device, args.num_envs
         self.size = size = (math.ceil(args.buffer_size / self.stride) + 2) * self.stride
         slot = 4 * spaces.vector_size + math.prod(spaces.image_shape) + spaces.action_size + 14
-        home = storage_device(size * slot, device, "lower --buffer-size to shrink the replay")
+        home = storage_device(size * slot, device)
         self.obs = Obs(
             torch.empty(size, spaces.vector_size, device=home),
             torch.empty(size, *spaces.image_shape, dtype=torch.uint8, device=home),
@@ -259,7 +260,7 @@ class Replay:
         start = self.written % self.size
         self.newest = slice(start, start + self.stride)
         for column, part in zip(self.obs, obs, strict=True):
-            if part.numel():
+            if part.numel():  # even an empty copy takes time
                 column[self.newest] = part
         self.real[self.newest] = False
         self.written += self.stride
@@ -462,7 +463,9 @@ def with_saved_flags(args: Any) -> Args:
     """Fill from the saved run each field that the caller did not set."""
     defaults = vars(Args())
     own = {name: x for name, x in vars(args).items() if name in args.given or x != defaults[name]}
-    return args if len(own) == len(defaults) else Args(**saved_flags(args) | own)
+    if len(own) == len(defaults):  # as from the command line: the file need not be read again
+        return args
+    return Args(**(saved_flags(args) | own))
 
 
 def parse_args(argv: Sequence[str] | None = None) -> Args:
@@ -481,15 +484,6 @@ def parse_args(argv: Sequence[str] | None = None) -> Args:
 
 
 # --- Network parts --------------------------------------------------------------------------------
-
-
-class Layers(nn.Sequential):
-    """An nn.Sequential that runs no hooks on its layers: looking for them slows small ones down."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        for layer in self:
-            x = layer.forward(x)
-        return x
 
 
 def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
@@ -512,8 +506,8 @@ def conv_net(shape: Sequence[int]) -> tuple[nn.Module, int]:
         conv = nn.Conv2d(inputs, outputs, *window)
         nn.init.orthogonal_(conv.weight, math.sqrt(2))
         net.append(conv).append(nn.ReLU(inplace=True))
-    flat = net(torch.zeros(1, *shape)).numel()
-    return net.append(nn.Flatten()).append(linear(flat, width)).append(nn.ReLU()), width
+    size = net(torch.zeros(1, *shape)).numel()
+    return nn.Sequential(*net, nn.Flatten(), linear(size, width), nn.ReLU()), width
 
 
 class Moments(nn.Module):
@@ -639,7 +633,7 @@ class Obs(NamedTuple):
 
 @dataclass
 class Leaf:
-    """One array of a space, as plain data. Equal leaves fit the same network."""
+    """One array of a space, as plain data."""
 
     path: tuple[str | int, ...]  # the keys that lead to it through Dict and Tuple spaces
     kind: Literal["real", "choice", "image", "mask"]
@@ -694,7 +688,8 @@ def joint_mask(mask: Any) -> Any:
 
 
 def one_hot(values: np.ndarray, leaf: Leaf) -> np.ndarray:
-    index = values.reshape(len(values), -1) - leaf.starts
+    """The entries [B, K] of a choice, as K one-hot codes side by side."""
+    index = values - leaf.starts
     if not ((index >= 0) & (index < leaf.sizes) & (index % 1 == 0)).all():
         raise InputError(f"an observation is outside its space, {leaf}: {flat(values)[:8]}")
     codes = np.zeros((len(values), sum(leaf.sizes)), np.float32)
@@ -777,7 +772,7 @@ class Spaces:
             require(fits, f"action_mask needs one entry for each of {legal.shape[1]} choices")
             legal &= np.asarray(given, bool).reshape(legal.shape)
         vector = np.concatenate(vectors or [np.empty((rows, 0))], 1, dtype=np.float32)
-        image = np.concatenate(images, 1) if images else np.empty((rows, 0, 0, 0), np.uint8)
+        image = np.concatenate(images or [np.empty((rows, 0, 0, 0), np.uint8)], 1)
         return Obs(torch.from_numpy(vector), torch.from_numpy(image), torch.from_numpy(legal))
 
     def decode(self, action: np.ndarray) -> np.ndarray:
@@ -927,6 +922,7 @@ class Envs:
         return Step(self.obs, reward.copy(), terminated.copy(), ended, real)
 
     def tally(self, rewards: list[float], ended: list[bool], real: list[bool]) -> None:
+        """Count steps and episodes. For a few dozen envs, a loop is faster than numpy."""
         self.steps += sum(real)
         for i, reward in enumerate(rewards):
             if not math.isfinite(reward):
@@ -948,7 +944,7 @@ class Envs:
             mask = np.stack(np.broadcast_arrays(*mask)) if any(map(np.ndim, mask)) else None
         obs = self.spaces.encode(raw, mask, (self.count,))
         vector, legal = obs.vector.numpy(), obs.mask.numpy()
-        if np.count_nonzero(np.isfinite(vector)) < vector.size:
+        if np.count_nonzero(np.isfinite(vector)) < vector.size:  # faster than all()
             raise RunError(f"the env gave a NaN or infinite observation at step {self.steps}")
         if np.count_nonzero(legal) < legal.size:
             stuck = ~legal.any(axis=1)
@@ -987,17 +983,22 @@ def set_up_torch(args: Args, spaces: Spaces, cleanup: ExitStack) -> torch.device
     return torch.device("cuda" if found else "cpu")
 
 
-def storage_device(size: int, device: torch.device, mend: str) -> torch.device:
-    """Where size bytes of observations go: on the GPU if they fit well, else in main memory."""
+def storage_device(size: int, device: torch.device) -> torch.device:
+    """Where a replay of size bytes goes: on the GPU if it fits well, else in main memory."""
     if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 2:
         return device
+    check_memory(size, "lower --buffer-size to shrink the replay")
+    return torch.device("cpu")
+
+
+def check_memory(size: int, mend: str) -> None:
+    """Refuse to hold size bytes if they would all but fill main memory."""
     memory = math.inf
     with suppress(AttributeError):  # Windows has no sysconf
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     with suppress(OSError, ValueError):  # a container may be allowed less
         memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     require(size < 0.9 * memory, f"{size / 1e9:,.1f} GB do not fit in {memory / 1e9:,.1f}: {mend}")
-    return torch.device("cpu")
 
 
 # --- Files ----------------------------------------------------------------------------------------
@@ -1082,9 +1083,9 @@ def load_weights(agent: Agent, args: Args, spaces: Spaces, saved: dict[str, Any]
         return {key: value.shape for key, value in weights.items() if not key.startswith("critic.")}
 
     fits = acting(saved["weights"]) == acting(agent.state_dict())
-    origin = saved["algorithm"] + (
-        f" --cnn {saved['args']['cnn']}" if "cnn" in saved["args"] else ""
-    )
+    origin = saved["algorithm"]
+    if "cnn" in saved["args"]:
+        origin += f" --cnn {saved['args']['cnn']}"
     require(fits, f"{source} holds a network that {ALGORITHM}.py cannot build, from {origin}")
     agent.load_state_dict(saved["weights"], strict=False)  # either side may lack a critic
 
@@ -1347,10 +1348,14 @@ class Run:
     ) -> None:
         require(not args.evaluate, "train does not evaluate a saved policy: call play")
         args = with_saved_flags(args)
-        self.args = args = replace(args, env_id="") if env_fn else args
-        judged = args.eval_every or args.target_return is not None
-        require(args.eval_episodes or not judged, "evaluations need --eval-episodes above 0")
-        self.eval_every = args.eval_every or (max(1, args.total_timesteps // 20) if judged else 0)
+        if env_fn:
+            args = replace(args, env_id="")
+        self.args = args
+        self.eval_every = args.eval_every
+        if args.target_return is not None and not args.eval_every:
+            self.eval_every = max(1, args.total_timesteps // 20)
+        if self.eval_every:
+            require(args.eval_episodes, "evaluations need --eval-episodes above 0")
         self.log_every = min(max(1, args.total_timesteps // 100), 10_000)
         self.env_fn, self.on_log, self.cleanup = env_fn, on_log, cleanup
         seed_everything(args.seed)
@@ -1431,7 +1436,9 @@ class Run:
             "episodic_return": mean_or_none([total for total, _ in envs.finished]),
             "episodic_length": mean_or_none([length for _, length in envs.finished]),
         }
-        row |= self.losses | ({"eval_return": mean_or_none(eval_returns)} if eval_returns else {})
+        row |= self.losses
+        if eval_returns:
+            row["eval_return"] = mean_or_none(eval_returns)
         if envs.finished:
             self.recent_return = row["episodic_return"]
         envs.finished.clear()

@@ -125,7 +125,7 @@ def gae(
     delta = reward + gamma * value[1:] * ~terminated - value[:-1]
     advantage, decay = list(delta), list(gamma * lam * ~ended)  # lists are faster to index
     for t in reversed(range(len(delta) - 1)):
-        advantage[t] += decay[t] * advantage[t + 1]
+        advantage[t] = advantage[t] + decay[t] * advantage[t + 1]
     return torch.stack(advantage)
 
 
@@ -227,9 +227,10 @@ class Agent(nn.Module):
         """Actions, [B] or [B, A]: the most likely ones, or with the head's noise, drawn ones."""
         return self.head(self.actor(self.encoder(obs)), obs.mask, noise)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def act(self, obs: Obs, explore: bool = False) -> Tensor:
-        return self(obs, self.head.noise(*obs.mask.shape, device=obs.mask.device) if explore else 0)
+        noise = self.head.noise(*obs.mask.shape, device=obs.mask.device) if explore else 0.0
+        return self(obs, noise)
 
 
 class Batch(NamedTuple):
@@ -249,8 +250,9 @@ class Batch(NamedTuple):
 def collect(agent: Agent, envs: Envs, args: Args) -> Batch:
     """Play num_steps in each env with the actor alone, then value all the states at once."""
     start, actions, steps = envs.obs, [], []
-    length = args.num_steps + (not envs.playing.any())  # a first step that only resets is extra
-    for noise in agent.head.noise(length, *start.mask.shape, device=envs.device):
+    # If every env has just ended, the first step only resets them, so one more is played.
+    length = args.num_steps if envs.playing.any() else args.num_steps + 1
+    for noise in agent.head.noise(length, envs.count, envs.spaces.action_size, device=envs.device):
         actions.append(agent(envs.obs, noise))
         steps.append(envs.step(actions[-1]))
     obs = join([start, *(step.obs for step in steps)])  # [(T + 1) * N], so row t + 1 follows row t
@@ -270,7 +272,11 @@ def collect(agent: Agent, envs: Envs, args: Args) -> Batch:
 def epochs_and_bonus(args: Args, continuous: bool) -> tuple[int, float]:
     """A Gaussian needs more passes than a softmax, and an entropy bonus only keeps it wide."""
     epochs, ent_coef = (8, 0.0) if continuous else (4, 0.01)
-    return args.update_epochs or epochs, ent_coef if args.ent_coef is None else args.ent_coef
+    if args.update_epochs is not None:
+        epochs = args.update_epochs
+    if args.ent_coef is not None:
+        ent_coef = args.ent_coef
+    return epochs, ent_coef
 
 
 def update(
@@ -278,7 +284,8 @@ def update(
 ) -> dict[str, Tensor]:
     """A few epochs of minibatch steps on one rollout. Gives the last minibatch's losses."""
     epochs, ent_coef = epochs_and_bonus(args, isinstance(agent.head, Gaussian))
-    size, batch = len(batch.action), batch._replace(advantage=standardize(batch.advantage))
+    batch = batch._replace(advantage=standardize(batch.advantage))
+    size = len(batch.action)
     for _ in range(epochs):
         order = torch.randperm(size, device=batch.action.device)
         for rows in order.tensor_split(min(args.num_minibatches, size)):
@@ -436,7 +443,9 @@ def with_saved_flags(args: Any) -> Args:
     """Fill from the saved run each field that the caller did not set."""
     defaults = vars(Args())
     own = {name: x for name, x in vars(args).items() if name in args.given or x != defaults[name]}
-    return args if len(own) == len(defaults) else Args(**saved_flags(args) | own)
+    if len(own) == len(defaults):  # as from the command line: the file need not be read again
+        return args
+    return Args(**(saved_flags(args) | own))
 
 
 def parse_args(argv: Sequence[str] | None = None) -> Args:
@@ -457,15 +466,6 @@ def parse_args(argv: Sequence[str] | None = None) -> Args:
 # --- Network parts --------------------------------------------------------------------------------
 
 
-class Layers(nn.Sequential):
-    """An nn.Sequential that runs no hooks on its layers: looking for them slows small ones down."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        for layer in self:
-            x = layer.forward(x)
-        return x
-
-
 def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
     layer = nn.Linear(inputs, outputs)
     nn.init.orthogonal_(layer.weight, gain)
@@ -473,13 +473,13 @@ def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
     return layer
 
 
-def mlp(inputs: int, hidden: Sequence[int], outputs: int, gain: float) -> Layers:
+def mlp(inputs: int, hidden: Sequence[int], outputs: int, gain: float) -> nn.Sequential:
     """ReLU layers, then a linear one whose first outputs scale with gain."""
     layers: list[nn.Module] = []
     for size in hidden:
         layers += [linear(inputs, size), nn.ReLU(inplace=True)]
         inputs = size
-    return Layers(*layers, linear(inputs, outputs, gain))
+    return nn.Sequential(*layers, linear(inputs, outputs, gain))
 
 
 def conv_net(shape: Sequence[int]) -> tuple[nn.Module, int]:
@@ -495,8 +495,8 @@ def conv_net(shape: Sequence[int]) -> tuple[nn.Module, int]:
         conv = nn.Conv2d(inputs, outputs, *window)
         nn.init.orthogonal_(conv.weight, math.sqrt(2))
         net.append(conv).append(nn.ReLU(inplace=True))
-    flat = net(torch.zeros(1, *shape)).numel()
-    return net.append(nn.Flatten()).append(linear(flat, width)).append(nn.ReLU()), width
+    size = net(torch.zeros(1, *shape)).numel()
+    return nn.Sequential(*net, nn.Flatten(), linear(size, width), nn.ReLU()), width
 
 
 class Moments(nn.Module):
@@ -614,7 +614,7 @@ class Obs(NamedTuple):
 
 @dataclass
 class Leaf:
-    """One array of a space, as plain data. Equal leaves fit the same network."""
+    """One array of a space, as plain data."""
 
     path: tuple[str | int, ...]  # the keys that lead to it through Dict and Tuple spaces
     kind: Literal["real", "choice", "image", "mask"]
@@ -669,7 +669,8 @@ def joint_mask(mask: Any) -> Any:
 
 
 def one_hot(values: np.ndarray, leaf: Leaf) -> np.ndarray:
-    index = values.reshape(len(values), -1) - leaf.starts
+    """The entries [B, K] of a choice, as K one-hot codes side by side."""
+    index = values - leaf.starts
     if not ((index >= 0) & (index < leaf.sizes) & (index % 1 == 0)).all():
         raise InputError(f"an observation is outside its space, {leaf}: {flat(values)[:8]}")
     codes = np.zeros((len(values), sum(leaf.sizes)), np.float32)
@@ -752,7 +753,7 @@ class Spaces:
             require(fits, f"action_mask needs one entry for each of {legal.shape[1]} choices")
             legal &= np.asarray(given, bool).reshape(legal.shape)
         vector = np.concatenate(vectors or [np.empty((rows, 0))], 1, dtype=np.float32)
-        image = np.concatenate(images, 1) if images else np.empty((rows, 0, 0, 0), np.uint8)
+        image = np.concatenate(images or [np.empty((rows, 0, 0, 0), np.uint8)], 1)
         return Obs(torch.from_numpy(vector), torch.from_numpy(image), torch.from_numpy(legal))
 
     def decode(self, action: np.ndarray) -> np.ndarray:
@@ -913,6 +914,7 @@ class Envs:
         return Step(self.obs, reward.copy(), terminated.copy(), ended, real)
 
     def tally(self, rewards: list[float], ended: list[bool], real: list[bool]) -> None:
+        """Count steps and episodes. For a few dozen envs, a loop is faster than numpy."""
         self.steps += sum(real)
         for i, reward in enumerate(rewards):
             if not math.isfinite(reward):
@@ -934,7 +936,7 @@ class Envs:
             mask = np.stack(np.broadcast_arrays(*mask)) if any(map(np.ndim, mask)) else None
         obs = self.spaces.encode(raw, mask, (self.count,))
         vector, legal = obs.vector.numpy(), obs.mask.numpy()
-        if np.count_nonzero(np.isfinite(vector)) < vector.size:
+        if np.count_nonzero(np.isfinite(vector)) < vector.size:  # faster than all()
             raise RunError(f"the env gave a NaN or infinite observation at step {self.steps}")
         if np.count_nonzero(legal) < legal.size:
             stuck = ~legal.any(axis=1)
@@ -1055,9 +1057,9 @@ def load_weights(agent: Agent, args: Args, spaces: Spaces, saved: dict[str, Any]
         return {key: value.shape for key, value in weights.items() if not key.startswith("critic.")}
 
     fits = acting(saved["weights"]) == acting(agent.state_dict())
-    origin = saved["algorithm"] + (
-        f" --cnn {saved['args']['cnn']}" if "cnn" in saved["args"] else ""
-    )
+    origin = saved["algorithm"]
+    if "cnn" in saved["args"]:
+        origin += f" --cnn {saved['args']['cnn']}"
     require(fits, f"{source} holds a network that {ALGORITHM}.py cannot build, from {origin}")
     agent.load_state_dict(saved["weights"], strict=False)  # either side may lack a critic
 
@@ -1289,10 +1291,14 @@ class Run:
     ) -> None:
         require(not args.evaluate, "train does not evaluate a saved policy: call play")
         args = with_saved_flags(args)
-        self.args = args = replace(args, env_id="") if env_fn else args
-        judged = args.eval_every or args.target_return is not None
-        require(args.eval_episodes or not judged, "evaluations need --eval-episodes above 0")
-        self.eval_every = args.eval_every or (max(1, args.total_timesteps // 20) if judged else 0)
+        if env_fn:
+            args = replace(args, env_id="")
+        self.args = args
+        self.eval_every = args.eval_every
+        if args.target_return is not None and not args.eval_every:
+            self.eval_every = max(1, args.total_timesteps // 20)
+        if self.eval_every:
+            require(args.eval_episodes, "evaluations need --eval-episodes above 0")
         self.log_every = min(max(1, args.total_timesteps // 100), 10_000)
         self.env_fn, self.on_log, self.cleanup = env_fn, on_log, cleanup
         seed_everything(args.seed)
@@ -1373,7 +1379,9 @@ class Run:
             "episodic_return": mean_or_none([total for total, _ in envs.finished]),
             "episodic_length": mean_or_none([length for _, length in envs.finished]),
         }
-        row |= self.losses | ({"eval_return": mean_or_none(eval_returns)} if eval_returns else {})
+        row |= self.losses
+        if eval_returns:
+            row["eval_return"] = mean_or_none(eval_returns)
         if envs.finished:
             self.recent_return = row["episodic_return"]
         envs.finished.clear()

@@ -97,6 +97,13 @@ def test_gae_equals_a_slow_loop(script, gamma, lam):
     assert_close(script.gae(reward, value, terminated, ended, gamma, lam), expected)
 
 
+@over(ACTOR_CRITICS)
+def test_gae_passes_gradients_to_the_values(script):
+    value, never = torch.zeros(3, 1, requires_grad=True), torch.zeros(2, 1, dtype=torch.bool)
+    script.gae(torch.ones(2, 1), value, never, never, 0.5, 0.5)[0].sum().backward()
+    assert value.grad.flatten().tolist() == [-1, 0.5 - 0.25, 0.125]
+
+
 def test_discounted_returns_equal_a_slow_loop():
     reward, _, _, ended = random_rollout(2)
     expected = torch.zeros(12, 5)
