@@ -59,21 +59,23 @@ def ppo_work(total: int) -> dict[str, Json]:
     return {"ours": both | ours, "SB3": both | peer, "SBX": both | peer}
 
 
-def dqn_work(total: int, batch: int, every: int, start: int, layers: list[int]) -> dict[str, Json]:
+def dqn_work(
+    total: int, batch: int, every: int, start: int, layers: list[int], rate: float = 2.5e-4
+) -> dict[str, Json]:
     """One env, 1-step targets, the Huber loss (SBX has only the squared error), no LayerNorm."""
     both: Json = {
         "total_timesteps": total,
         "num_envs": 1,
-        "learning_rate": 2.5e-4,
+        "learning_rate": rate,
         "batch_size": batch,
     }
     both |= {"buffer_size": 10_000, "learning_starts": start, "exploration_fraction": 0.1}
-    ours: Json = {"train_frequency": every, "target_network_frequency": 500, "hidden_sizes": layers}
+    ours: Json = {"train_frequency": every, "target_network_frequency": 250, "hidden_sizes": layers}
     ours |= {"n_step": 1, "loss": "huber", "end_e": 0.05, "anneal_lr": False}
     ours |= {"layer_norm": False, "normalize_obs": False}
     peer: Json = {
         "train_freq": every,
-        "target_update_interval": 500,
+        "target_update_interval": 250,
         "policy_kwargs": {"net_arch": layers},
     }
     return {"ours": both | ours, "SB3": both | peer, "SBX": both | peer}
@@ -142,7 +144,7 @@ def dqn_race() -> dict[str, Json]:
 def contenders(measure: Measure) -> dict[str, Json]:
     settings = {
         "ppo-work": lambda: ppo_work(32_768),
-        "dqn-work": lambda: dqn_work(16_000, 128, 10, 1000, [120, 84]),
+        "dqn-work": lambda: dqn_work(24_000, 128, 10, 1000, [120, 84], rate=1e-3),
         "ppo-frames": lambda: ppo_work(2048),
         "dqn-frames": lambda: dqn_work(960, 32, 4, 100, []),
         "ppo-race": ppo_race,
