@@ -392,13 +392,22 @@ def plain_flags(args: Args) -> dict[str, Any]:
     return json.loads(json.dumps(asdict(args), default=plain))
 
 
+def tunes_a_box_clone(args: Args, saved: dict[str, Any]) -> bool:
+    """A cloned Gaussian is narrow, so a small change of its weights or scaling can wreck it."""
+    from_clone = args.init_from and saved["algorithm"] == "bc" and ALGORITHM != "bc"
+    return bool(from_clone) and "head.log_std" in saved["weights"]
+
+
 def saved_flags(args: Args) -> dict[str, Any]:
     """The flags that --resume, --evaluate or --init-from take from their file."""
     saved = load_source(args)
     if not saved:
         return {}
     if args.init_from:
-        return {name: saved["args"][name] for name in ENV_FLAGS + NETWORK if name in saved["args"]}
+        flags = {name: saved["args"][name] for name in ENV_FLAGS + NETWORK if name in saved["args"]}
+        if tunes_a_box_clone(args, saved):
+            flags["learning_rate"] = Args.learning_rate / 10
+        return flags
     left_out = {"run_dir", "resume", "init_from", "evaluate", "render"}
     if args.evaluate:
         left_out |= {"device", "threads"}  # the policy may have moved to another machine
@@ -1029,6 +1038,8 @@ def load_weights(agent: Agent, args: Args, spaces: Spaces, saved: dict[str, Any]
         origin += f" --cnn {saved['args']['cnn']}"
     require(fits, f"{source} holds a network that {ALGORITHM}.py cannot build, from {origin}")
     agent.load_state_dict(saved["weights"], strict=False)  # either side may lack a critic
+    if tunes_a_box_clone(args, saved) and agent.encoder.moments is not None:
+        agent.encoder.moments.count.clamp_(min=1e6)  # as if from many rows, so it changes slowly
 
 
 def rng_state(device: torch.device) -> dict[str, Tensor]:

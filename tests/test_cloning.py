@@ -138,6 +138,26 @@ def test_ppo_starts_as_the_clone(demos):
     assert_close(start.agent.actor.state_dict(), clone.policy.agent.actor.state_dict())
 
 
+def test_a_box_clone_is_fine_tuned_gently(demos):
+    """The demonstrations show only an upright pole, so play would move the scaling far."""
+    obs = np.random.default_rng(0).normal([1, 0, 0], 0.1, (200, 3)).astype(np.float32)
+    np.savez("box.npz", observations=obs, actions=-obs[:, 1:2])
+    clone = bc.train(small(bc, demos="box.npz", env_id="Pendulum-v1"))
+    source = str(clone.run_dir / "policy.pt")
+    tuned = ppo.train(ppo.Args(init_from=source, total_timesteps=100, num_envs=2, eval_episodes=0))
+    before, after = (result.policy.agent.encoder.moments.mean for result in (clone, tuned))
+    assert_close(after, before, atol=1e-3, rtol=0)
+    assert log_rows(tuned.run_dir)[0]["learning_rate"] == pytest.approx(1e-4)
+
+    def rate(script, policy, *flags):
+        return script.parse_args(["--init-from", str(policy), *flags]).learning_rate
+
+    assert rate(ppo, source) == pytest.approx(1e-4)
+    assert rate(ppo, source, "--learning-rate", "1e-3") == 1e-3
+    assert rate(ppo, tuned.run_dir / "policy.pt") == rate(bc, source, "--demos", "box.npz") == 1e-3
+    assert rate(ppo, bc.train(small(bc, demos=demos)).run_dir / "policy.pt") == 1e-3
+
+
 @over(ALL)
 def test_record_takes_any_scripts_policy(script, quick):
     result = script.train(quick())
