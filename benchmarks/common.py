@@ -44,12 +44,22 @@ Count = Annotated[
 
 
 def script_path(name: str) -> Path:
-    """The file for a script's name, or for the path of a copy."""
-    path = ROOT / f"{name}.py" if name in SCRIPTS else Path(name)
-    if not path.is_file() and name.removesuffix(".py") in SCRIPTS:
-        path = ROOT / name
-    require(path.is_file(), f"{name} is neither a file nor one of {', '.join(SCRIPTS)}")
+    """The file for a script's name, such as ppo or minimal/ppo, or for the path of a copy."""
+    stem = name.removesuffix(".py")
+    ours = stem.removeprefix("minimal/") in SCRIPTS
+    path = Path(name)
+    if ours and (name == stem or not path.is_file()):
+        path = ROOT / f"{stem}.py"
+    known = f"{', '.join(SCRIPTS)}, alone or after minimal/"
+    require(path.is_file(), f"{name} is neither a file nor one of {known}")
     return path
+
+
+def return_format(value: float) -> str:
+    """The format that shows a return of this size with its digits, whatever the env's units."""
+    if 0 < abs(value) < 0.1:
+        return "#.3g"
+    return ".2f" if abs(value) < 20 else ".1f"
 
 
 def import_script(name: str) -> ModuleType:

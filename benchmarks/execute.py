@@ -100,7 +100,7 @@ def execute(
         status, reason = "finished", ""
     elif ended:
         status, reason = ended, f"after {time_limit:g} s" if ended == "timed out" else ""
-    elif process.returncode == 2 and CANNOT_PAIR in lines[-1]:
+    elif process.returncode != 0 and CANNOT_PAIR in lines[-1]:
         status, reason = "skipped", lines[-1].removeprefix("error: ")
     else:
         status, reason = "failed", f"exit {process.returncode}: {cause_in(lines)}"

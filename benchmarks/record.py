@@ -20,7 +20,15 @@ import numpy as np
 import torch
 import tyro
 
-from .common import FORMAT_VERSION, Count, UsageError, import_script, require, run_command
+from .common import (
+    FORMAT_VERSION,
+    Count,
+    UsageError,
+    import_script,
+    require,
+    return_format,
+    run_command,
+)
 
 
 @dataclass
@@ -167,7 +175,8 @@ def record(args: Args) -> int:
     arrays = to_arrays(kept, policy.spaces)
     write_files(args, arrays, kept[0].frames, env.metadata.get("render_fps", 30))
     size = f"{len(kept)} of {args.episodes} episodes, {len(arrays['actions']):,} steps"
-    print(f"wrote {args.out}: {size}, mean return {arrays['episode_returns'].mean():.2f}")
+    mean = arrays["episode_returns"].mean()
+    print(f"wrote {args.out}: {size}, mean return {mean:{return_format(min(abs(mean), 1))}}")
     return 0
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import tyro
 
-from .common import run_command, write_json
+from .common import return_format, run_command, write_json
 from .plot import plot
 from .stats import ENOUGH_SEEDS
 from .summary import Json, summarize
@@ -42,7 +42,7 @@ def shown(value: float | None, form: str) -> str:
 
 
 def cells(row: Json) -> list[str]:
-    digits = ".2f" if abs(row["iqm"] or 0) < 20 else ".1f"
+    digits = return_format(row["iqm"] or max(row["interval"] or [0], key=abs))
     partial = f" of {row['seeds_planned']}" if row["seeds"] < row["seeds_planned"] else ""
     return [
         row["env_id"],

@@ -53,12 +53,11 @@ def curve(logs: list[np.ndarray], grid: np.ndarray) -> Json:
         np.stack([np.interp(grid, log[:, 0], log[:, column]) for log in logs], axis=1)
         for column in (1, 2)
     )
-    band = interval(iqm, returns)
     return {
         "steps": grid.tolist(),
         "seconds": np.median(seconds, axis=1).round(2).tolist(),
-        "return": iqm(returns).round(3).tolist(),
-        "band": band and np.round(band, 3).tolist(),
+        "return": iqm(returns).tolist(),
+        "band": interval(iqm, returns),
     }
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from scripts import ROOT, alive, log_rows, refusal, wait_until
 
-from benchmarks import compare, jobs
+from benchmarks import common, compare, jobs
 from benchmarks.common import import_script
 from benchmarks.presets import PRESETS
 
@@ -118,6 +118,19 @@ def test_a_signal_that_lands_on_another_thread_stops_the_runs():
     threading.Thread(target=interrupt).start()
     assert compare.main(["--algos", "slow.py", *TINY, "--seeds", "1"]) == 143
     assert "unfinished" in next(Path("out").rglob("outcome.json")).read_text()
+
+
+def test_minimal_scripts_are_found_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(common, "ROOT", tmp_path / "package")
+    ours = tmp_path / "package/minimal/dqn.py"
+    ours.parent.mkdir(parents=True)
+    ours.write_text('raise SystemExit("a DQN needs discrete actions")')
+    algos = ["--algos", "minimal/dqn", "minimal/dqn.py --gamma 0.9"]
+    assert compare.main([*algos, *TINY, "--seeds", "1"]) == 0
+    assert [row["runs"][0]["status"] for row in entries()] == ["skipped", "skipped"]
+    shutil.copytree(ours.parent, "minimal")
+    assert common.script_path("minimal/dqn.py") == Path("minimal/dqn.py")
+    assert common.script_path("minimal/dqn") == ours
 
 
 def test_a_run_past_its_time_limit_is_stopped():

@@ -85,6 +85,12 @@ def test_logs_of_different_lengths_share_one_grid(capsys):
     assert "too few seeds" in capsys.readouterr().out
 
 
+def test_tiny_returns_keep_their_digits(capsys):
+    summary = made_up_results({"a": [[(100, 0.000212)], [(100, 0.000234)]]})
+    assert summary["entries"][0]["curve"]["return"][-1] == pytest.approx(0.000223)
+    assert "0.000223 | [0.000212, 0.000234]" in capsys.readouterr().out
+
+
 def test_labels_stay_text():
     label = r"_my ppo|<b>$\frac$/x"
     summary = made_up_results({label: [[(100, 1)]], "b": [[(100, 2)]]}, env_id="$a_^$/E|v")
