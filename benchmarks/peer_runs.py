@@ -12,13 +12,29 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import gymnasium as gym
 import numpy as np
 
 Json = dict[str, Any]
 SOLVED, EVAL_EVERY, EVAL_EPISODES = 475, 4096, 10
+
+
+class Course(NamedTuple):
+    """An env, with the return that wins a race on it and the steps between evaluations."""
+
+    env_id: str
+    goal: float
+    eval_every: int
+
+
+CARTPOLE = Course("CartPole-v1", SOLVED, EVAL_EVERY)
+LANDER = Course("LunarLander-v3", 200, 16_384)  # one rollout of the Zoo's settings
+
+
+def course(task: Json) -> Course:
+    return LANDER if task.get("lander") else CARTPOLE
 
 
 class Clock(gym.Wrapper):
@@ -47,8 +63,13 @@ class Frames(gym.Env):
 
 
 def env_maker(task: Json, timed: bool) -> Callable[[], gym.Env]:
+    """SB3's make_vec_env is not used: it sets a render mode, which slows LunarLander fourfold."""
+
     def make() -> gym.Env:
-        env = gym.wrappers.TimeLimit(Frames(), 100) if task["frames"] else gym.make("CartPole-v1")
+        if task["frames"]:
+            env: gym.Env = gym.wrappers.TimeLimit(Frames(), 100)
+        else:
+            env = gym.make(course(task).env_id)
         return Clock(env) if timed else env
 
     return make
@@ -69,35 +90,57 @@ def steady_rate(total: int) -> float:
     return (last - first) / (Clock.times[last] - Clock.times[first])
 
 
+def speeds(total: int, call_seconds: float) -> Json:
+    """Real steps per second, over the middle half and over the whole call that trained."""
+    return {"rate": steady_rate(total), "call_rate": len(Clock.times) / call_seconds}
+
+
+class Referee:
+    """Takes a race's evaluations, and ends the process at the first that reaches the goal."""
+
+    def __init__(self, task: Json) -> None:
+        self.task = task
+        self.standing: Json = {"import_seconds": time.time() - task["started"]}
+
+    def judge(self, steps: int, score: float, train_seconds: float) -> None:
+        self.standing |= {"steps": steps, "score": score, "train_seconds": train_seconds}
+        if score >= course(self.task).goal:
+            finish(self.task, solved=True, **self.standing)
+
+    def give_up(self) -> NoReturn:
+        finish(self.task, solved=False, **self.standing)
+
+
+def race_ours(script: Any, flags: Json, task: Json) -> None:
+    referee = Referee(task)
+
+    def on_log(row: Json) -> None:
+        if "eval_return" in row:  # the log's clock stands still during evaluations
+            referee.judge(row["step"], row["eval_return"], row["seconds"])
+
+    env_id, _, every = course(task)
+    args = script.Args(**flags, env_id=env_id, eval_every=every, eval_episodes=EVAL_EPISODES)
+    script.train(args, on_log=on_log)
+    referee.give_up()
+
+
+def time_ours(script: Any, flags: Json, task: Json) -> None:
+    args = script.Args(**flags, eval_episodes=0)
+    start = time.perf_counter()
+    result = script.train(args, env_maker(task, timed=True))
+    rates = speeds(args.total_timesteps, time.perf_counter() - start)
+    episodes = 1 if task["frames"] else EVAL_EPISODES
+    trial = script.Args(evaluate=result.run_dir / "policy.pt", eval_episodes=episodes, device="cpu")
+    returns = script.play(trial, env_maker(task, timed=False))
+    finish(task, **rates, score=float(np.mean(returns)))
+
+
 def run_ours(task: Json) -> None:
     script = importlib.import_module(task["algorithm"])
-    ready = time.time() - task["started"]
     with tempfile.TemporaryDirectory() as folder:
-        flags = task["settings"] | {
-            "seed": task["seed"],
-            "run_dir": folder,
-            "threads": 1,
-            "device": "cpu",
-        }
-        if task["race"]:
-
-            def on_log(row: Json) -> None:
-                if row.get("eval_return", 0) >= SOLVED:
-                    finish(
-                        task,
-                        solved=True,
-                        steps=row["step"],
-                        score=row["eval_return"],
-                        import_seconds=ready,
-                    )
-
-            args = script.Args(**flags, eval_every=EVAL_EVERY, eval_episodes=EVAL_EPISODES)
-            result = script.train(args, on_log=on_log)
-            score = float(np.mean(result.eval_returns))
-            finish(task, solved=False, steps=result.steps, score=score, import_seconds=ready)
-        args = script.Args(**flags, eval_episodes=1 if task["frames"] else EVAL_EPISODES)
-        result = script.train(args, env_maker(task, timed=True))
-    finish(task, rate=steady_rate(args.total_timesteps), score=float(np.mean(result.eval_returns)))
+        flags = task["settings"] | {"seed": task["seed"], "run_dir": folder}
+        flags |= {"threads": 1, "device": "cpu"}
+        (race_ours if task["race"] else time_ours)(script, flags, task)
 
 
 def build_peer(task: Json) -> tuple[Any, int]:
@@ -134,7 +177,7 @@ def evaluate_peer(model: Any, task: Json, seed: int) -> float:
     envs = (
         gym.vector.SyncVectorEnv([env_maker(task, False)] * count)
         if task["frames"]
-        else gym.make_vec("CartPole-v1", count)
+        else gym.make_vec(course(task).env_id, count)
     )
     obs, playing, returns = envs.reset(seed=seed)[0], np.ones(count, bool), np.zeros(count)
     scaler = model.get_vec_normalize_env()
@@ -146,31 +189,43 @@ def evaluate_peer(model: Any, task: Json, seed: int) -> float:
     return float(returns.mean())
 
 
-def run_peer(task: Json) -> None:
-    importlib.import_module(task["library"])
-    ready = time.time() - task["started"]
+def race_peer(task: Json) -> None:
+    referee = Referee(task)
     model, total = build_peer(task)
+    start = time.perf_counter()
+
+    def evaluate() -> None:
+        nonlocal start
+        steps = model.num_timesteps
+        train_seconds = time.perf_counter() - start
+        referee.judge(steps, evaluate_peer(model, task, steps + task["seed"]), train_seconds)
+        start = time.perf_counter() - train_seconds  # the training clock stands still
 
     def each_step(*_: object) -> bool:
-        steps = model.num_timesteps
-        if (
-            steps % EVAL_EVERY < model.n_envs
-            and (score := evaluate_peer(model, task, steps + task["seed"])) >= SOLVED
-        ):
-            finish(task, solved=True, steps=steps, score=score, import_seconds=ready)
+        # One step late, so that the policy has learnt from the last rollout, as ours has.
+        before = model.num_timesteps - model.n_envs
+        if before and before % course(task).eval_every < model.n_envs:
+            evaluate()
         return True
 
-    model.learn(total, callback=each_step if task["race"] else None)
+    model.learn(total, callback=each_step)
+    evaluate()
+    referee.give_up()
+
+
+def time_peer(task: Json) -> None:
+    model, total = build_peer(task)
+    start = time.perf_counter()
+    model.learn(total)
+    rates = speeds(total, time.perf_counter() - start)
     score = evaluate_peer(model, task, task["seed"])
-    if task["race"]:
-        finish(task, solved=False, steps=total, score=score, import_seconds=ready)
     replay = vars(getattr(model, "replay_buffer", model)).values()
-    finish(
-        task,
-        rate=steady_rate(total),
-        score=score,
-        replay_bytes=sum(getattr(x, "nbytes", 0) for x in replay),
-    )
+    finish(task, **rates, score=score, replay_bytes=sum(getattr(x, "nbytes", 0) for x in replay))
+
+
+def run_peer(task: Json) -> None:
+    importlib.import_module(task["library"])
+    (race_peer if task["race"] else time_peer)(task)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ python -m benchmarks.peers --out results/peers.json
 import importlib.util
 import json
 import os
+import platform
+import re
 import subprocess
 import sys
 import time
@@ -22,7 +24,17 @@ from .report import shown, table
 
 Json = dict[str, Any]
 SB3 = "stable_baselines3"
-Measure = Literal["ppo-work", "dqn-work", "ppo-frames", "dqn-frames", "ppo-race", "dqn-race"]
+WORK_STEPS = 40_960
+Measure = Literal[
+    "ppo-work",
+    "dqn-work",
+    "double-dqn-work",
+    "ppo-frames",
+    "dqn-frames",
+    "ppo-race",
+    "dqn-race",
+    "lander-race",
+]
 
 
 @dataclass
@@ -37,9 +49,10 @@ class Args:
         "ppo-race",
         "dqn-race",
     )
-    """work, frames: equal work on CartPole or on images; race: time to a return of 475"""
+    """work, frames: equal work on CartPole or on images; race: time to a return of 475 on
+    CartPole; lander-race: PPO's training time to a return of 200 on LunarLander"""
     rounds: int = 3  # turns of each library at equal work
-    seeds: int = 10  # turns of each library in a race
+    seeds: int | None = None  # turns of each library in a race; by default 10, or 5 in lander-race
     first_seed: int = 101  # the defaults were tuned on seeds below 100
     out: Path = Path("results/peers.json")  # where every run's figures go
 
@@ -53,7 +66,6 @@ def ppo_work(total: int) -> dict[str, Json]:
         "ent_coef": 0.01,
     }
     ours: Json = {"num_steps": 128, "update_epochs": 4, "num_minibatches": 4, "anneal_lr": False}
-    ours |= {"normalize_obs": False, "scale_rewards": False}
     peer: Json = {"n_steps": 128, "n_epochs": 4, "batch_size": 128, "relu": True}
     peer |= {"policy_kwargs": {"net_arch": [64, 64]}}
     return {"ours": both | ours, "SB3": both | peer, "SBX": both | peer}
@@ -72,7 +84,7 @@ def dqn_work(
     both |= {"buffer_size": 10_000, "learning_starts": start, "exploration_fraction": 0.1}
     ours: Json = {"train_frequency": every, "target_network_frequency": 250, "hidden_sizes": layers}
     ours |= {"n_step": 1, "loss": "huber", "end_e": 0.05, "anneal_lr": False}
-    ours |= {"layer_norm": False, "normalize_obs": False}
+    ours |= {"layer_norm": False}
     peer: Json = {
         "train_freq": every,
         "target_update_interval": 250,
@@ -141,25 +153,38 @@ def dqn_race() -> dict[str, Json]:
     return {"ours": {}, "SB3, Zoo settings": zoo, "SB3, our settings": same}
 
 
+def lander_race() -> dict[str, Json]:
+    """The Zoo's settings are from hyperparams/ppo.yml. Ours are the defaults, with its budget."""
+    budget: Json = {"total_timesteps": 1_000_000}
+    zoo: Json = {"num_envs": 16, "n_steps": 1024, "batch_size": 64, "n_epochs": 4}
+    zoo |= {"gamma": 0.999, "gae_lambda": 0.98, "ent_coef": 0.01}
+    return {"ours": budget, "SB3, Zoo settings": budget | zoo}
+
+
 def contenders(measure: Measure) -> dict[str, Json]:
+    """Neither peer has a Double DQN, so ours meets their DQN, which makes one pass fewer."""
     settings = {
-        "ppo-work": lambda: ppo_work(32_768),
-        "dqn-work": lambda: dqn_work(24_000, 128, 10, 1000, [120, 84], rate=1e-3),
+        "ppo-work": lambda: ppo_work(WORK_STEPS),
+        "dqn-work": lambda: dqn_work(WORK_STEPS, 128, 10, 1000, [120, 84], rate=1e-3),
         "ppo-frames": lambda: ppo_work(2048),
         "dqn-frames": lambda: dqn_work(960, 32, 4, 100, []),
         "ppo-race": ppo_race,
         "dqn-race": dqn_race,
-    }[measure]()
+        "lander-race": lander_race,
+    }[measure.removeprefix("double-")]()
     if measure.endswith("frames") or not importlib.util.find_spec("sbx"):
         settings.pop("SBX", None)
     return settings
 
 
 def run_once(measure: Measure, name: str, settings: Json, seed: int) -> Json:
-    algorithm, kind = measure.split("-")
+    subject, kind = measure.rsplit("-", 1)
     library = {"ours": "ours", "SBX": "sbx"}.get(name, SB3)
+    double = "double_dqn" if name == "ours" else "dqn"
+    algorithm = {"lander": "ppo", "double-dqn": double}.get(subject, subject)
     task: Json = {"library": library, "algorithm": algorithm, "settings": settings, "seed": seed}
-    task |= {"race": kind == "race", "frames": kind == "frames", "root": str(ROOT)}
+    task |= {"race": kind == "race", "frames": kind == "frames", "lander": subject == "lander"}
+    task |= {"root": str(ROOT)}
     command = [sys.executable, str(Path(__file__).with_name("peer_runs.py"))]
     one_thread = os.environ | {"OMP_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
     task["started"] = time.time()
@@ -171,43 +196,74 @@ def run_once(measure: Measure, name: str, settings: Json, seed: int) -> Json:
     return {"seed": seed} | json.loads(done.stdout.splitlines()[-1])
 
 
-def summary_rows(measure: str, runs: dict[str, list[Json]]) -> list[list[str]]:
+def figure_rows(label: str, runs: dict[str, list[Json]], key: str) -> list[list[str]]:
     """Medians. A ratio is taken within each round, so a slow minute hits both of its sides."""
     rows = []
     for name, results in runs.items():
         pairs = list(zip(runs["ours"], results, strict=True))
-        if measure.endswith("race"):  # a run that never got there counts with its whole time
-            ratio = median(theirs["seconds"] / ours["seconds"] for ours, theirs in pairs)
+        middle = median(x[key] for x in results)
+        if key.endswith("seconds"):  # a run that never got there counts with its whole time
+            ratio = median(theirs[key] / ours[key] for ours, theirs in pairs)
             solved = f"{sum(x['solved'] for x in results)} of {len(results)} got there"
-            figure = f"{median(x['seconds'] for x in results):.1f} s ({solved})"
+            figure = f"{middle:.1f} s ({solved})"
         else:
-            ratio = median(ours["rate"] / theirs["rate"] for ours, theirs in pairs)
-            figure = f"{median(x['rate'] for x in results):,.0f} steps/s"
-        peak, score = (median(x[key] for x in results) for key in ("peak_mb", "score"))
+            ratio = median(ours[key] / theirs[key] for ours, theirs in pairs)
+            figure = f"{middle:,.0f} steps/s"
+        peak = median(x["peak_mb"] for x in results)
+        score = median(x["score"] for x in results)
         lead = shown(None if name == "ours" else ratio, ".2f")
-        rows.append([measure, name, figure, lead, f"{peak:.0f}", f"{score:.0f}"])
+        rows.append([label, name, figure, lead, f"{peak:.0f}", f"{score:.0f}"])
     return rows
+
+
+def summary_rows(measure: str, runs: dict[str, list[Json]]) -> list[list[str]]:
+    """A race's seconds, or the speed over the middle half of a run and then over the whole call."""
+    if measure.endswith("race"):
+        clock = "train_seconds" if measure == "lander-race" else "seconds"
+        return figure_rows(measure, runs, clock)
+    rows = figure_rows(measure, runs, "rate")
+    if "call_rate" in runs["ours"][0]:
+        rows += figure_rows(f"{measure}, whole call", runs, "call_rate")
+    return rows
+
+
+def turns(args: Args, measure: Measure) -> int:
+    if not measure.endswith("race"):
+        return args.rounds
+    return args.seeds or (5 if measure == "lander-race" else 10)
+
+
+def processor() -> str:
+    """The processor's name. On ARM, Linux gives none, so the architecture stands in for it."""
+    found = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return found[1] if found else platform.machine()
 
 
 def measure_all(args: Args) -> int:
     require(importlib.util.find_spec(SB3), "peers needs a package: pip install stable-baselines3")
     require(sys.platform == "linux", "peers needs Linux, to pin a core and read peak memory")
-    require(min(args.rounds, args.seeds) > 0, "--rounds and --seeds must be above 0")
+    require(args.rounds > 0, "--rounds must be above 0")
+    require(args.seeds is None or args.seeds > 0, "--seeds must be above 0")
+    if "lander-race" in args.measures:
+        found = all(map(importlib.util.find_spec, ("Box2D", "pygame")))
+        require(found, "lander-race needs packages: pip install box2d pygame-ce")
     packages = ["torch", "gymnasium", SB3] + ["sbx-rl"] * bool(importlib.util.find_spec("sbx"))
     results: Json = {"versions": {name: version(name) for name in packages}}
+    results["processor"] = processor()
     rows = [["measure", "library", "median", "ours is faster by", "peak MB", "return"]]
     args.out.parent.mkdir(parents=True, exist_ok=True)
     for measure in args.measures:
         settings = contenders(measure)
         runs: dict[str, list[Json]] = {name: [] for name in settings}
-        turns = args.seeds if measure.endswith("race") else args.rounds
-        for seed in tqdm(range(args.first_seed, args.first_seed + turns), measure, disable=None):
+        seeds = range(args.first_seed, args.first_seed + turns(args, measure))
+        for seed in tqdm(seeds, measure, disable=None):
             for name in settings:
                 runs[name].append(run_once(measure, name, settings[name], seed))
         results[measure] = runs
         write_json(args.out, results)
         rows += summary_rows(measure, runs)
     print(table(rows))
+    print(f"processor: {results['processor']}")
     if "sbx-rl" not in packages:
         print("SBX was left out: pip install sbx-rl")
     return 0

@@ -1,10 +1,14 @@
 """The commands that measure speed give the right figures. No test here depends on a time."""
 
+import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 
-from benchmarks import peers, shares
+from benchmarks import peer_runs, peers, shares
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="peers needs Linux")
 
 
 def test_ratios_are_taken_within_each_round():
@@ -15,12 +19,100 @@ def test_ratios_are_taken_within_each_round():
     assert [row[2:4] for row in rows] == [["40 steps/s", "-"], ["10 steps/s", "3.00"]]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="peers needs Linux")
+def test_the_whole_call_has_rows_of_its_own():
+    def runs(rate, call_rate):
+        return [{"rate": rate, "call_rate": call_rate, "peak_mb": 100, "score": 9}]
+
+    rows = peers.summary_rows("dqn-work", {"ours": runs(40, 30), "SB3": runs(10, 20)})
+    assert rows[1][:4] == ["dqn-work", "SB3", "10 steps/s", "4.00"]
+    assert rows[3][:4] == ["dqn-work, whole call", "SB3", "20 steps/s", "1.50"]
+
+
+@pytest.mark.parametrize("measure, ratio", [("ppo-race", "3.00"), ("lander-race", "5.00")])
+def test_only_the_lander_race_counts_training_alone(measure, ratio):
+    def runs(seconds, train_seconds):
+        rest = {"solved": True, "peak_mb": 100, "score": 9}
+        return [{"seconds": seconds, "train_seconds": train_seconds} | rest]
+
+    assert peers.summary_rows(measure, {"ours": runs(4, 2), "SB3": runs(12, 10)})[1][3] == ratio
+
+
+@pytest.mark.parametrize("measure", ["ppo-work", "dqn-work", "double-dqn-work", "ppo-frames"])
+def test_equal_work_keeps_our_scaling_on(measure):
+    script = peers.import_script(measure.rsplit("-", 1)[0].replace("-", "_"))
+    args = script.Args(**peers.contenders(measure)["ours"])
+    assert args.normalize_obs and getattr(args, "scale_rewards", True)
+    assert not getattr(args, "layer_norm", False)
+
+
+@linux
+def test_each_library_gets_its_task_and_the_processor_is_named(monkeypatch, tmp_path, capsys):
+    for package in ("stable_baselines3", "Box2D"):
+        pytest.importorskip(package)
+    tasks = []
+
+    def run(command, **_):
+        tasks.append(json.loads(command[-1]))
+        figures = dict.fromkeys(["rate", "train_seconds", "solved", "peak_mb", "score"], 1)
+        return SimpleNamespace(returncode=0, stdout=json.dumps(figures))
+
+    monkeypatch.setattr(peers, "subprocess", SimpleNamespace(run=run))
+    assert peers.main(["--measures", "double-dqn-work", "lander-race", "--rounds", "1"]) == 0
+    assert [task["algorithm"] for task in tasks[:2]] == ["double_dqn", "dqn"]
+    assert [task["algorithm"] for task in tasks if task["lander"]] == ["ppo"] * 10
+    name = json.loads((tmp_path / "results/peers.json").read_text())["processor"]
+    assert name and f"processor: {name}" in capsys.readouterr().out
+
+
+def race(runner, task, capsys):
+    with pytest.raises(SystemExit):
+        runner({"algorithm": "ppo", "seed": 1, "started": 0, "race": True, "frames": False} | task)
+    return json.loads(capsys.readouterr().out.splitlines()[-1])
+
+
+@linux
+@pytest.mark.parametrize("goal, solved", [(-1e4, True), (200, False)])
+def test_our_lander_race_stops_at_the_goal_or_the_budget(goal, solved, monkeypatch, capsys):
+    pytest.importorskip("Box2D")
+    monkeypatch.setattr(peer_runs, "LANDER", peer_runs.LANDER._replace(goal=goal, eval_every=32))
+    monkeypatch.setattr(peer_runs, "EVAL_EPISODES", 1)
+    settings = {"total_timesteps": 64, "num_envs": 2, "num_steps": 16}
+    result = race(peer_runs.run_ours, {"lander": True, "settings": settings}, capsys)
+    assert (result["solved"], result["steps"]) == (solved, 32 if solved else 64)
+    assert result["score"] < 0  # no episode of CartPole scores so
+
+
+@linux
+def test_a_peer_is_judged_after_its_update_on_a_clock_without_evaluations(monkeypatch, capsys):
+    for package in ("stable_baselines3", "Box2D"):
+        pytest.importorskip(package)
+    clock, updates = [0], []
+
+    def evaluate(model, task, seed):
+        env = model.env.envs[0]
+        assert (env.spec.id, env.render_mode) == ("LunarLander-v3", None)
+        updates.append(model._n_updates)
+        clock[0] += 100
+        return 200 if len(updates) == 3 else 199
+
+    monkeypatch.setattr(peer_runs, "evaluate_peer", evaluate)
+    monkeypatch.setattr(peer_runs, "LANDER", peer_runs.LANDER._replace(eval_every=32))
+    timer = SimpleNamespace(time=lambda: clock[0], perf_counter=lambda: clock[0])
+    monkeypatch.setattr(peer_runs, "time", timer)
+    settings = {"total_timesteps": 96, "num_envs": 2, "n_steps": 16, "n_epochs": 1}
+    task = {"library": peers.SB3, "lander": True, "settings": settings}
+    result = race(peer_runs.run_peer, task, capsys)
+    assert updates == [1, 2, 3] and result["solved"]
+    assert (result["seconds"], result["train_seconds"]) == (300, 0)
+
+
+@linux
 @pytest.mark.parametrize("name", ["ours", "SB3"])
 def test_a_measurement_runs_in_its_own_process(name):
     pytest.importorskip("stable_baselines3")
     result = peers.run_once("dqn-work", name, peers.dqn_work(600, 8, 10, 50, [8])[name], seed=1)
     assert result["rate"] > 0 and result["peak_mb"] > 50 and 8 <= result["score"] <= 500
+    assert result["call_rate"] > 0
 
 
 def test_shares_cover_each_part_of_the_loop(capsys):
