@@ -1,0 +1,110 @@
+"""What version 0.1.0 wrote still opens, acts as it did, resumes and is reported."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fixtures.format1.make import RUNS, behaviour, parts_of
+from scripts import ROOT, log_rows, read, small
+from torch.testing import assert_close
+
+import bc
+import ppo
+from benchmarks import report
+
+FILES = ROOT / "tests" / "fixtures" / "format1"
+EXPECTED = json.loads((FILES / "expected.json").read_text())
+each_run = pytest.mark.parametrize("name", RUNS)
+
+
+def copied(name):
+    """Bring a run and its demonstrations here, and give its script and env_fn."""
+    shutil.copytree(FILES / name, name)
+    if name.startswith("bc"):
+        shutil.copy(FILES / f"{name}.npz", ".")
+    return parts_of(name)
+
+
+def assert_behaves_as_recorded(policy, name):
+    found = behaviour(policy, parts_of(name)[1]())
+    for key, recorded in EXPECTED[name].items():
+        np.testing.assert_allclose(found[key], recorded, rtol=1e-4, atol=1e-6, err_msg=key)
+
+
+@each_run
+def test_a_policy_acts_and_scores_as_recorded(name):
+    script, env_fn = copied(name)
+    for file in ("policy.pt", "checkpoint.pt"):
+        assert_behaves_as_recorded(script.load_policy(f"{name}/{file}"), name)
+    recorded = json.loads(Path(name, "result.json").read_text())["eval_returns"]
+    returns = script.play(script.Args(evaluate=f"{name}/policy.pt"), env_fn)
+    assert returns == pytest.approx(recorded, rel=1e-4)
+
+
+@each_run
+def test_a_checkpoint_is_restored_whole_and_goes_on(name):
+    script, env_fn = copied(name)
+    before, rows = read(f"{name}/checkpoint.pt"), log_rows(name)
+    unmoved = script.train(script.Args(resume=name), env_fn)
+    assert unmoved.steps == before["steps"]
+    assert_behaves_as_recorded(unmoved.policy, name)
+    parts = read(f"{name}/checkpoint.pt")["parts"]
+    for part in before["parts"].keys() - {"replay"}:
+        for key, value in before["parts"][part].items():
+            assert_close(parts[part][key], value, rtol=0, atol=0)
+
+    longer = {"epochs": 4} if script is bc else {"total_timesteps": 128}
+    result = script.train(script.Args(resume=name, **longer), env_fn)
+    after = read(f"{name}/checkpoint.pt")
+    assert result.steps == after["steps"] > before["steps"]
+    assert not after["parts"]["optimizer"]["square"].equal(before["parts"]["optimizer"]["square"])
+    assert log_rows(name)[: len(rows)] == rows and log_rows(name)[-1]["step"] == result.steps
+    assert after["format_version"] == 1 and after.keys() >= before.keys()
+    assert all(after["weights"][key].shape == x.shape for key, x in before["weights"].items())
+
+
+def test_resumed_q_values_keep_their_units():
+    name = "double_dqn-vector"  # its observations are not standardised, so nothing else moves
+    script, env_fn = copied(name)
+    args = script.Args(resume=name, total_timesteps=128, learning_rate=1e-12)
+    assert_behaves_as_recorded(script.train(args, env_fn).policy, name)
+
+
+@each_run
+def test_a_new_run_starts_from_a_policy(name):
+    script, env_fn = copied(name)
+    heir = ppo if script is bc else script
+    args = heir.Args(init_from=f"{name}/policy.pt", total_timesteps=0, num_envs=2, eval_episodes=0)
+    actions = behaviour(heir.train(args, env_fn).policy, env_fn())["actions"]
+    np.testing.assert_allclose(actions, EXPECTED[name]["actions"], rtol=1e-4, atol=1e-5)
+
+
+def test_a_recording_is_read_row_for_row_and_cloned():
+    path = str(FILES / "recorded.npz")
+    demos = bc.load_demos(bc.Args(demos=path), None)
+    with np.load(path) as arrays:
+        (batch,) = demos.batches(np.arange(len(arrays["actions"])), 10**6, "cpu")
+        assert np.array_equal(batch.obs.vector, arrays["observations"])
+        assert np.array_equal(batch.action, arrays["actions"])
+        assert np.bincount(demos.episode).tolist() == arrays["episode_returns"].tolist()
+    assert len(bc.train(small(bc, demos=path, env_id="CartPole-v1")).eval_returns) == 2
+
+
+def test_a_results_folder_gives_the_same_figures():
+    shutil.copytree(FILES / "results", "results")
+    summary = Path("results/summary.json")
+    before = json.loads(summary.read_text())
+    summary.unlink()
+    assert report.main(["results"]) == 0
+    after = json.loads(summary.read_text())
+    assert after.keys() >= before.keys()
+    for old, new in zip(before["entries"], after["entries"], strict=True):
+        assert new.keys() >= old.keys() and new["curve"].keys() >= old["curve"].keys()
+        for key in ("env_id", "entry", "seeds", "iqm", "solved_share", "threshold"):
+            assert new[key] == old[key], key
+        assert [run["return"] for run in new["runs"]] == [run["return"] for run in old["runs"]]
+        assert old["entry"] in Path("results/report.md").read_text()
+    assert after["pairs"][0]["probability"] == before["pairs"][0]["probability"]
+    assert Path("results/curves.png").read_bytes().startswith(b"\x89PNG")
