@@ -7,6 +7,7 @@ import copy
 import importlib.util
 import json
 import sys
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import reduce
@@ -29,6 +30,8 @@ from .common import (
     return_format,
     run_command,
 )
+
+PIECE = 32  # steps that are held one by one before they are packed
 
 
 @dataclass
@@ -90,8 +93,14 @@ def open_env(args: Args, script: ModuleType) -> gym.vector.VectorEnv:
 
 
 def play(
-    env: gym.vector.VectorEnv, policy: Any, seed: int | None, sample: bool, film: bool
+    env: gym.vector.VectorEnv,
+    policy: Any,
+    seed: int | None,
+    sample: bool,
+    film: bool,
+    take: Callable[[Episode], None] | None = None,
 ) -> Episode:
+    """Play one episode. Given take, its steps go there piece by piece, and only frames stay."""
     episode, ended = Episode(), False
     batch, info = env.reset(seed=seed)
     while not ended:
@@ -107,6 +116,9 @@ def play(
         episode.actions.append(action)
         episode.rewards.append(float(reward[0]))
         ended = terminated[0] or truncated[0]
+        if take and (ended or len(episode.actions) == PIECE):
+            take(episode)
+            episode = Episode(frames=episode.frames)
     return episode
 
 
@@ -124,11 +136,89 @@ def to_arrays(episodes: list[Episode], spaces: Any) -> dict[str, Any]:
     masks = [mask for episode in episodes for mask in episode.masks]
     if any(mask is not None for mask in masks):
         masks = list(map(import_script("ppo").joint_mask, masks))
-        anything = np.ones(spaces.action_size)
+        anything = np.ones(next(np.size(x) for x in masks if x is not None))
         arrays["action_masks"] = np.array(
             [anything if x is None else np.ravel(x) for x in masks], bool
         )
     return arrays
+
+
+class Recording:
+    """The steps kept so far, as bytes that grow in place, so that the data is never held twice."""
+
+    def __init__(self, spaces: Any) -> None:
+        self.spaces = spaces
+        self.columns: dict[str, bytearray] = {}
+        self.layouts: dict[str, np.ndarray] = {}  # an array of one row, for each column
+        self.steps = 0
+        self.starts = [0]  # the first step of each kept episode, and of the one being played
+        self.returns: list[float] = []
+        self.running_return = 0.0
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.columns.values()))
+
+    def add(self, piece: Episode) -> None:
+        arrays = to_arrays([piece], self.spaces)
+        for name in ("format_version", "episode_starts", "episode_returns"):
+            del arrays[name]
+        for name, rows in arrays.items():
+            self.layouts.setdefault(name, rows[:1].copy())
+            self.columns.setdefault(name, bytearray())
+        if "action_masks" in self.columns:  # a step that had no mask allowed every action
+            unmasked = 0 if "action_masks" in arrays else len(piece.actions)
+            self.allow_all_until(self.steps + unmasked)
+        for name, rows in arrays.items():
+            self.columns[name] += rows.astype(self.layouts[name].dtype, copy=False).tobytes()
+        self.steps += len(piece.actions)
+        self.running_return = sum(piece.rewards, self.running_return)
+
+    def allow_all_until(self, step: int) -> None:
+        masks = self.columns["action_masks"]
+        masks += b"\1" * (step * self.layouts["action_masks"].nbytes - len(masks))
+
+    def end_episode(self, min_return: float | None) -> None:
+        if min_return is None or self.running_return >= min_return:
+            self.returns.append(self.running_return)
+            self.starts.append(self.steps)
+        else:
+            self.steps = self.starts[-1]
+            for name, column in self.columns.items():
+                del column[self.steps * self.layouts[name].nbytes :]
+        self.running_return = 0.0
+
+    def arrays(self) -> dict[str, Any]:
+        arrays: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "episode_starts": np.isin(np.arange(self.steps), self.starts),
+            "episode_returns": np.array(self.returns),
+        }
+        for name, layout in self.layouts.items():
+            rows = np.frombuffer(self.columns[name], layout.dtype)
+            arrays[name] = rows.reshape(self.steps, *layout.shape[1:])
+        return arrays
+
+
+def play_all(args: Args, env: gym.vector.VectorEnv, policy: Any) -> tuple[Recording, list]:
+    """The episodes to keep, and the frames of the first."""
+    recording = Recording(policy.spaces)
+    frames: list[np.ndarray] = []
+    dqn = import_script("dqn")  # its check knows this machine's limits
+    try:
+        for i in range(args.episodes):
+            film = bool(args.video and not recording.returns)
+            episode = play(env, policy, None if i else args.seed, args.sample, film, recording.add)
+            recording.end_episode(args.min_return)
+            if film:
+                frames = episode.frames
+            expected = recording.size * args.episodes // (i + 1)
+            dqn.check_memory(expected, "record fewer --episodes")
+    except dqn.InputError as error:
+        raise UsageError(str(error)) from error
+    except MemoryError as error:
+        raise UsageError("the recording does not fit in memory: record fewer --episodes") from error
+    return recording, frames
 
 
 def write_files(args: Args, arrays: dict[str, Any], frames: list[np.ndarray], fps: float) -> None:
@@ -154,7 +244,6 @@ def write_files(args: Args, arrays: dict[str, Any], frames: list[np.ndarray], fp
 def record(args: Args) -> int:
     check(args)
     script = reader = import_script("ppo")  # any script can read a file's header
-    kept: list[Episode] = []
     try:
         script = import_script(args.script or reader.load(args.policy, True)["algorithm"])
         policy = script.load_policy(args.policy)
@@ -164,17 +253,13 @@ def record(args: Args) -> int:
             require(
                 str(here) == str(policy.spaces), f"the policy has {policy.spaces}; the env, {here}"
             )
-            for i in range(args.episodes):
-                film = bool(args.video and not kept)
-                episode = play(env, policy, None if i else args.seed, args.sample, film)
-                if args.min_return is None or sum(episode.rewards) >= args.min_return:
-                    kept.append(episode)
+            recording, frames = play_all(args, env, policy)
     except (reader.InputError, script.InputError, gym.error.DependencyNotInstalled) as error:
         raise UsageError(str(error)) from error
-    require(kept, f"no episode reached --min-return {args.min_return}: lower it")
-    arrays = to_arrays(kept, policy.spaces)
-    write_files(args, arrays, kept[0].frames, env.metadata.get("render_fps", 30))
-    size = f"{len(kept)} of {args.episodes} episodes, {len(arrays['actions']):,} steps"
+    require(recording.returns, f"no episode reached --min-return {args.min_return}: lower it")
+    arrays = recording.arrays()
+    write_files(args, arrays, frames, env.metadata.get("render_fps", 30))
+    size = f"{len(recording.returns)} of {args.episodes} episodes, {recording.steps:,} steps"
     mean = arrays["episode_returns"].mean()
     print(f"wrote {args.out}: {size}, mean return {mean:{return_format(min(abs(mean), 1))}}")
     return 0
