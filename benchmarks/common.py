@@ -4,11 +4,13 @@ import importlib.util
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any, TypeVar
 
+import filelock
 import tyro
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -80,6 +82,25 @@ def write_json(path: Path, content: Any) -> None:
     draft.replace(path)
 
 
+@contextmanager
+def claim(out: Path) -> Iterator[None]:
+    """Make a results folder, and keep other commands out of it until this one ends or is killed."""
+    lock = filelock.FileLock(out / ".lock", blocking=False)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise UsageError(
+            f"--out {out} is in use: wait for that command, or name another"
+        ) from error
+    except OSError as error:
+        raise UsageError(f"--out {out} cannot be written: {error}") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
@@ -88,7 +109,7 @@ def run_command(kind: type[T], action: Callable[[T], int], argv: list[str] | Non
     """Parse the flags into kind, run the action, and give the exit status."""
     try:
         return action(tyro.cli(kind, args=argv))
-    except UsageError as error:
+    except (UsageError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

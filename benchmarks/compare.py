@@ -16,12 +16,14 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from .aggregate import parse_references
 from .common import (
     FORMAT_VERSION,
     ROOT,
     SCRIPTS,
     Count,
     UsageError,
+    claim,
     core_count,
     require,
     run_command,
@@ -30,10 +32,13 @@ from .common import (
 from .execute import read_outcome
 from .jobs import Entry, Job, make_job, threshold_of
 from .presets import PRESETS
+from .random_play import random_play
 from .report import write_report
 from .runners import run_locally, run_on_cluster
+from .summary import read_plan
 
 EXPERT_EPISODES = 10
+MOST_RUNS = 100_000
 ENV_FLAGS = ("--env-kwargs", "--max-episode-steps", "--vector-mode")
 
 
@@ -54,6 +59,8 @@ class Args:
     time_limit: float | None = None  # seconds after which a run is stopped
     scheduler: str | None = None  # tcp://HOST:PORT of a dask cluster to run on
     files: tuple[Path, ...] = ()  # more files below the current folder that the runs need
+    # ENV=RETURN: the return that scores 1 over several envs, in place of the env's threshold
+    references: tuple[str, ...] = field(default=(), kw_only=True)
 
 
 def check(args: Args) -> None:
@@ -66,11 +73,23 @@ def check(args: Args) -> None:
     for path in args.files:
         below = not path.is_absolute() and ".." not in path.parts
         require(below and path.is_file(), f"--files {path} is not a file below the current folder")
+    runs = args.seeds * len(args.algos) * len(args.env_ids)
+    require(runs <= MOST_RUNS, f"--seeds {args.seeds} makes {runs:,} runs, over {MOST_RUNS:,}")
+    for env_id in args.env_ids:
+        threshold_of(env_id)
+    parse_references(args.references, args.env_ids)
 
 
-def plan(args: Args) -> tuple[list[Job], dict[Path, Job]]:
+def env_flags(entry: Entry) -> list[str]:
+    """Those of its flags that change the env, with their values."""
+    pairs = [(flag.replace("_", "-"), value) for flag, value in pairwise(entry.flags)]
+    return [word for pair in pairs if pair[0] in ENV_FLAGS for word in pair]
+
+
+def plan(args: Args, entries: list[Entry] | None = None) -> tuple[list[Job], dict[Path, Job]]:
     """The jobs to compare, and by their folders the experts that some of them clone."""
-    entries, jobs, experts = list(map(Entry.parse, args.algos)), [], {}
+    entries = entries or list(map(Entry.parse, args.algos))
+    jobs, experts = [], {}
     episodes = ["--eval-episodes", str(args.eval_episodes)]
     every = max(1, args.total_timesteps // args.evaluations)
     budget = ["--total-timesteps", str(args.total_timesteps), "--eval-every", str(every)]
@@ -84,16 +103,24 @@ def plan(args: Args) -> tuple[list[Job], dict[Path, Job]]:
         for entry in entries:
             flags, expert = [] if entry.clones else budget, None
             if entry.clones and "--demos" not in entry.flags:
-                same_env = [
-                    x for pair in pairwise(entry.flags) if pair[0] in ENV_FLAGS for x in pair
-                ]
-                expert = job_for(Entry.parse("ppo"), env_id, 0, budget[:2] + same_env)
+                expert = job_for(Entry.parse("ppo"), env_id, 0, budget[:2] + env_flags(entry))
                 flags = ["--demos", str(expert.folder / "demos.npz")]
             for seed in range(args.first_seed, args.first_seed + args.seeds):
                 jobs.append(job_for(entry, env_id, seed, flags))
                 if expert:
                     experts[jobs[-1].folder] = expert
     return jobs, experts
+
+
+def warn_of_replacing(out: Path, jobs: list[Job]) -> None:
+    if not (out / "plan.json").exists():
+        return
+    old = read_plan(out)["runs"]
+    entries = dict.fromkeys(run["entry"] for run in old)
+    dropped = {out / run["folder"] for run in old} - {job.folder for job in jobs}
+    if dropped or entries.keys() != {job.entry.label for job in jobs}:
+        notice = f"this replaces the report on {', '.join(entries)} in {out}; the runs are kept"
+        print(notice, file=sys.stderr)
 
 
 def write_plan(args: Args, jobs: list[Job]) -> None:
@@ -110,10 +137,15 @@ def write_plan(args: Args, jobs: list[Job]) -> None:
         for job in jobs
     ]
     names = ("total_timesteps", "evaluations", "eval_episodes", "preset")
-    settings = {"format_version": FORMAT_VERSION} | {name: getattr(args, name) for name in names}
+    settings = {name: getattr(args, name) for name in names}
+    if len(envs) > 1:
+        flags = env_flags(jobs[0].entry)
+        settings["random"] = {x: random_play(args.out, x, flags, args.files) for x in envs}
+        settings["references"] = parse_references(args.references, args.env_ids)
     try:
         args.out.mkdir(parents=True, exist_ok=True)
-        write_json(args.out / "plan.json", settings | {"thresholds": envs, "runs": runs})
+        content = {"format_version": FORMAT_VERSION, **settings, "thresholds": envs, "runs": runs}
+        write_json(args.out / "plan.json", content)
     except OSError as error:
         raise UsageError(f"--out {args.out} cannot be written: {error}") from error
 
@@ -167,9 +199,13 @@ def run_jobs(args: Args, jobs: list[Job], stop: threading.Event, bar: tqdm) -> N
         bar.update(not stop.is_set())
 
 
-def compare(args: Args) -> int:
-    check(args)
-    jobs, experts = plan(args)
+def stopped(received: list[int]) -> int:
+    print("stopped; the same command goes on from here", file=sys.stderr)
+    return 128 + received[0]
+
+
+def carry_out(args: Args, jobs: list[Job], experts: dict[Path, Job]) -> int:
+    """Run a plan and report on it. Gives the exit status."""
     write_plan(args, jobs)
     first = list({expert.folder: expert for expert in experts.values()}.values())
     received: list[int] = []
@@ -183,14 +219,21 @@ def compare(args: Args) -> int:
                 continue
             if reason := problems[experts[job.folder].folder]:
                 job.prepare()
-                write_json(job.folder / "outcome.json", {"status": "failed", "reason": reason})
+                waits = read_outcome(experts[job.folder].folder)["status"] == "unfinished"
+                outcome = {"status": "unfinished" if waits else "failed", "reason": reason}
+                write_json(job.folder / "outcome.json", outcome)
             else:
                 clones.append(job)
         run_jobs(args, clones, stop, bar)
-    if received:
-        print("stopped; the same command goes on from here", file=sys.stderr)
-        return 128 + received[0]
-    return write_report(args.out)
+    return stopped(received) if received else write_report(args.out)
+
+
+def compare(args: Args) -> int:
+    check(args)
+    jobs, experts = plan(args)
+    with claim(args.out):
+        warn_of_replacing(args.out, jobs)
+        return carry_out(args, jobs, experts)
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -8,12 +8,14 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import gymnasium as gym
+from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
 from .common import UsageError, require, script_path
+from .execute import set_aside_if_failed
 
 SET_BY_HARNESS = ("env-id", "seed", "total-timesteps", "eval-every", "eval-episodes", "run-dir")
 
@@ -45,9 +47,17 @@ class Entry:
         algorithm = declared[1].decode() if declared else ""
         return cls(text, script_path(name).resolve(), source, algorithm, tuple(flags))
 
+    def with_flags(self, label: str, flags: str) -> "Entry":
+        return replace(self, label=label, flags=(*self.flags, *shlex.split(flags)))
+
     @property
     def clones(self) -> bool:
         return b"\n    demos: " in self.source
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that its flags name."""
+        return [Path(word) for word in self.flags if os.path.isfile(word)]
 
 
 @dataclass
@@ -58,10 +68,12 @@ class Job:
     flags: list[str]
     files: list[Path]  # those in the current folder that the run imports or opens
     folder: Path
+    dropped: bool = False  # set it to stop this job alone, if it runs on this machine
 
     def prepare(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / "script.py").write_bytes(self.entry.source)
+        set_aside_if_failed(self.folder)
 
 
 def slug(text: str) -> str:
@@ -81,14 +93,27 @@ def local_modules(env_id: str) -> list[Path]:
 def threshold_of(env_id: str) -> float | None:
     """The return that counts as solving the env, if it declares one. Also checks the id."""
     module, _, name = env_id.rpartition(":")
+    dotted = ":" not in env_id or re.fullmatch(r"[\w-]+(\.[\w-]+)*", module)
+    require(dotted, f"--env-ids {env_id}: name a module and not a path, as in envs.mine:Mine-v0")
     try:
         if module:
             if os.getcwd() not in sys.path:
                 sys.path.append(os.getcwd())
             importlib.import_module(module)
-        return gym.spec(name).reward_threshold
-    except (gym.error.Error, ModuleNotFoundError) as error:
+        namespace, bare, version = parse_env_id(name)
+        if version is None:
+            version = find_highest_version(namespace, bare)
+        return gym.spec(get_env_id(namespace, bare, version)).reward_threshold
+    except (gym.error.Error, ImportError) as error:
         raise UsageError(f"--env-ids {env_id}: {error}") from error
+
+
+def fingerprint(text: bytes, files: Sequence[Path]) -> str:
+    digest = hashlib.sha256(text)
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:12]
 
 
 def make_job(
@@ -97,11 +122,8 @@ def make_job(
     flags = ["--threads", "1", *flags, *entry.flags, "--env-id", env_id, "--seed", str(seed)]
     files = [*local_modules(env_id), *files]
     portable = [word.removeprefix(str(out / "runs")) for word in flags]  # the folder may move
-    digest = hashlib.sha256(json.dumps([entry.label, portable]).encode() + entry.source)
-    for path in [*files, *(Path(word) for word in entry.flags if os.path.isfile(word))]:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    name = f"seed{seed}-{digest.hexdigest()[:12]}"
+    text = json.dumps([entry.label, portable]).encode() + entry.source
+    name = f"seed{seed}-{fingerprint(text, [*files, *entry.files])}"
     return Job(
         entry, env_id, seed, flags, files, out / "runs" / slug(env_id) / slug(entry.label) / name
     )

@@ -1,39 +1,72 @@
 """Two ways to run jobs: on this machine's cores, or on a dask.distributed cluster."""
 
 import os
+import queue
+import sys
 import threading
 import time
 import uuid
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, ThreadPoolExecutor, wait
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from . import execute
 from .common import UsageError, write_json
 from .jobs import Job
+from .warm import Starter
+
+CAN_FORK = sys.platform == "linux"  # Windows cannot, and macOS's system libraries may crash
 
 
-def run_locally(
-    jobs: list[Job], time_limit: float | None, stop: threading.Event, workers: int
-) -> Iterator[Job]:
-    """Run the jobs, and yield each as it ends."""
+class Cores:
+    """Runs jobs on this machine, one per worker, in the order given."""
 
-    def run(job: Job) -> Job:
-        execute.execute(
-            job.folder, job.flags, time_limit, stop.is_set, Path(), job.entry.path.parent
-        )
-        return job
+    def __init__(self, time_limit: float | None, stop: threading.Event, workers: int) -> None:
+        self.time_limit = time_limit
+        self.stop = stop
+        self.workers = workers
+        self.waiting: dict[Any, Job] = {}
+        self.pool = ThreadPoolExecutor(workers)
+        self.starters: queue.LifoQueue[Starter] = queue.LifoQueue()  # the warmest first
+        for _ in range(workers):
+            self.starters.put(Starter(execute.LAUNCHER))
 
-    with ThreadPoolExecutor(workers) as pool:
+    def has_room(self) -> bool:
+        return len(self.waiting) < self.workers
+
+    def submit(self, job: Job) -> None:
+        self.waiting[self.pool.submit(self.run, job)] = job
+
+    def run(self, job: Job) -> None:
+        starter = self.starters.get()
         try:
-            waiting = {pool.submit(run, job) for job in jobs}
-            while waiting:
-                # In short waits: a signal that lands on another thread does not wake this one.
-                ended, waiting = wait(waiting, timeout=0.2)
-                yield from (future.result() for future in ended)
-        except BaseException:
-            stop.set()
-            raise
+            execute.execute(
+                job.folder,
+                job.flags,
+                self.time_limit,
+                lambda: self.stop.is_set() or job.dropped,
+                Path(),
+                job.entry.path.parent,
+                starter.start if CAN_FORK else execute.start_process,
+            )
+        finally:
+            self.starters.put(starter)
+
+    def ended(self) -> Iterator[Job]:
+        """Wait a moment, and yield the jobs that have ended."""
+        # In short waits: a signal that lands on another thread does not wake this one.
+        for future in wait(self.waiting, 0.2, FIRST_COMPLETED).done:
+            future.result()
+            yield self.waiting.pop(future)
+
+    def close(self) -> None:
+        if self.waiting:
+            self.stop.set()
+        self.pool.shutdown()
+        while not self.starters.empty():
+            self.starters.get().close()
 
 
 def luggage(job: Job) -> tuple[dict[str, bytes], list[str]]:
@@ -46,40 +79,88 @@ def luggage(job: Job) -> tuple[dict[str, bytes], list[str]]:
     return inputs, flags
 
 
+class Cluster:
+    """Sends jobs out with their files, and brings their folders back."""
+
+    def __init__(self, time_limit: float | None, stop: threading.Event, scheduler: str) -> None:
+        try:
+            import cloudpickle
+            import distributed
+        except ImportError as error:
+            message = '--scheduler needs a package: pip install "dask[distributed]"'
+            raise UsageError(message) from error
+        cloudpickle.register_pickle_by_value(execute)  # workers need not have the harness
+        try:
+            self.client = distributed.Client(scheduler, timeout=10)
+        except (OSError, ValueError) as error:
+            raise UsageError(f"--scheduler {scheduler} does not answer: {error}") from error
+        self.time_limit = time_limit
+        self.stop = stop
+        self.waiting: dict[Any, Job] = {}
+        self.event = distributed.Event(f"stop-{uuid.uuid4()}")
+        # A copy made by value, which dask cannot send as a mere reference to this package.
+        self.remote = cloudpickle.loads(cloudpickle.dumps(execute.execute_remotely))
+
+    def connected(self) -> bool:
+        return self.client.status == "running"
+
+    def has_room(self) -> bool:
+        threads = sum(self.client.nthreads().values()) if self.connected() else 0
+        return len(self.waiting) < max(1, threads)
+
+    def submit(self, job: Job) -> None:
+        if not self.connected():
+            raise UsageError("the scheduler was lost; the same command goes on from here")
+        arguments = (execute.pack(job.folder), *luggage(job), self.time_limit, self.event.name)
+        # Equal calls would share one task unless they are marked as impure.
+        self.waiting[self.client.submit(self.remote, *arguments, pure=False)] = job
+
+    def ended(self) -> Iterator[Job]:
+        """Wait a moment, and yield the jobs whose folders are back or will never be."""
+        time.sleep(0.1)
+        if self.stop.is_set() and self.connected():
+            self.event.set()
+            if not self.client.nthreads():
+                self.waiting.clear()  # no worker will ever answer
+        for future in [future for future in self.waiting if future.done()]:
+            job = self.waiting.pop(future)
+            self.bring_back(future, job.folder)
+            yield job
+
+    def bring_back(self, future: Any, folder: Path) -> None:
+        """Whatever the cluster lost, the other jobs go on."""
+        try:
+            files = future.result()
+        except (CancelledError, OSError) as error:  # no fault of the run, which may go on later
+            cause = f"cluster: {error!r}" if self.connected() else "the scheduler was lost"
+            write_json(folder / "outcome.json", {"status": "unfinished", "reason": cause})
+        except Exception as error:
+            outcome = {"status": "failed", "reason": f"cluster: {error!r}"}
+            write_json(folder / "outcome.json", outcome)
+        else:
+            execute.unpack(files, folder)
+
+    def close(self) -> None:
+        self.client.close()
+
+
+def run_all(runner: Cores | Cluster, jobs: list[Job]) -> Iterator[Job]:
+    with closing(runner):
+        for job in jobs:
+            runner.submit(job)
+        while runner.waiting:
+            yield from runner.ended()
+
+
+def run_locally(
+    jobs: list[Job], time_limit: float | None, stop: threading.Event, workers: int
+) -> Iterator[Job]:
+    """Run the jobs, and yield each as it ends."""
+    yield from run_all(Cores(time_limit, stop, min(workers, len(jobs) or 1)), jobs)
+
+
 def run_on_cluster(
     jobs: list[Job], time_limit: float | None, stop: threading.Event, scheduler: str
 ) -> Iterator[Job]:
     """Send the jobs out with their files, and yield each once its folder is back."""
-    try:
-        import cloudpickle
-        import distributed
-    except ImportError as error:
-        raise UsageError('--scheduler needs a package: pip install "dask[distributed]"') from error
-    cloudpickle.register_pickle_by_value(execute)  # workers need not have the harness
-    try:
-        client = distributed.Client(scheduler, timeout=10)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"--scheduler {scheduler} does not answer: {error}") from error
-    with client:
-        event = distributed.Event(f"stop-{uuid.uuid4()}")
-        # A copy made by value, which dask cannot send as a mere reference to this package.
-        remote = cloudpickle.loads(cloudpickle.dumps(execute.execute_remotely))
-        waiting = {}
-        for job in jobs:
-            arguments = (execute.pack(job.folder), *luggage(job), time_limit, event.name)
-            # Equal calls would share one task unless they are marked as impure.
-            waiting[client.submit(remote, *arguments, pure=False)] = job
-        while waiting:
-            if stop.is_set():
-                event.set()
-                if not client.nthreads():
-                    return  # no worker will ever answer
-            for future in [future for future in waiting if future.done()]:
-                job = waiting.pop(future)
-                try:
-                    execute.unpack(future.result(), job.folder)
-                except Exception as error:  # whatever the cluster lost, the other jobs go on
-                    outcome = {"status": "failed", "reason": f"cluster: {error!r}"}
-                    write_json(job.folder / "outcome.json", outcome)
-                yield job
-            time.sleep(0.1)
+    yield from run_all(Cluster(time_limit, stop, scheduler), jobs)

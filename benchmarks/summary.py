@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .aggregate import aggregate, returns_of
 from .common import FORMAT_VERSION, UsageError, require
 from .execute import read_outcome
 from .stats import chance_better, interval, iqm, median_or_none, verdict
@@ -36,13 +37,17 @@ def read_run(folder: Path, threshold: float | None) -> tuple[Json, np.ndarray]:
         final = (result["steps"], result["train_seconds"], float(result["eval_return_mean"]))
     except (OSError, ValueError, KeyError, TypeError) as error:
         return {"status": "failed", "reason": f"unreadable files: {error!r}"}, np.empty((0, 3))
-    points = points or [final]
-    solved = [point for point in points if threshold is not None and point[2] >= threshold]
+    if not np.isfinite(final[2]):
+        return {"status": "failed", "reason": f"its return is {final[2]}"}, np.empty((0, 3))
+    solved = [
+        point for point in [*points, final] if threshold is not None and point[2] >= threshold
+    ]
     run |= {"return": final[2], "steps": final[0], "train_seconds": round(final[1], 2)}
     run["steps_to_threshold"], run["seconds_to_threshold"] = (
         solved[0][:2] if solved else (None, None)
     )
-    return run, np.array(points)
+    earlier = [point for point in points if point[0] < final[0]]
+    return run, np.array([*earlier, final])
 
 
 def curve(logs: list[np.ndarray], grid: np.ndarray) -> Json:
@@ -53,6 +58,9 @@ def curve(logs: list[np.ndarray], grid: np.ndarray) -> Json:
         np.stack([np.interp(grid, log[:, 0], log[:, column]) for log in logs], axis=1)
         for column in (1, 2)
     )
+    # Runs overshoot the budget. The curve ends on their final returns, which the table shows.
+    seconds[-1] = [log[-1, 1] for log in logs]
+    returns[-1] = [log[-1, 2] for log in logs]
     return {
         "steps": grid.tolist(),
         "seconds": np.median(seconds, axis=1).round(2).tolist(),
@@ -90,10 +98,12 @@ def summarize(out: Path) -> Json:
     pairs = []
     for a, b in combinations([row for row in rows if row["seeds"]], 2):
         if a["env_id"] == b["env_id"]:
-            x, y = ([run["return"] for run in row["runs"] if "return" in run] for row in (a, b))
+            x, y = map(returns_of, (a, b))
             pair = {"env_id": a["env_id"], "entry": a["entry"], "other": b["entry"]}
             pairs.append(
                 pair | {"probability": float(chance_better(x, y)), "verdict": verdict(x, y)}
             )
-    settings = {name: value for name, value in plan.items() if name not in ("runs", "thresholds")}
-    return settings | {"entries": rows, "pairs": pairs}
+    inputs = ("runs", "thresholds", "random", "references")
+    settings = {name: value for name, value in plan.items() if name not in inputs}
+    overall = aggregate(rows, plan) if len(plan["thresholds"]) > 1 else {}
+    return settings | {"entries": rows, "pairs": pairs} | overall

@@ -1,18 +1,16 @@
 """The compare command, with real subprocesses and a real cluster on the loopback address."""
 
 import json
-import os
 import shlex
 import shutil
 import signal
-import subprocess
-import sys
 import threading
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from scripts import ROOT, alive, log_rows, refusal, wait_until
+from stand_ins import start, start_cluster
 
 from benchmarks import common, compare, jobs
 from benchmarks.common import import_script
@@ -54,13 +52,6 @@ def entries(out="out"):
 def stalled():
     """The process ids of the runs that have stalled, each with its parent's."""
     return [tuple(map(int, path.stem.split("-"))) for path in Path().glob("*.pid")]
-
-
-def start(stack, *line, **options):
-    process = subprocess.Popen([sys.executable, "-m", *line], **options)
-    stack.callback(process.wait)
-    stack.callback(process.kill)
-    return process
 
 
 def test_crashes_and_skips_are_shown_and_the_rest_finish(capsys):
@@ -185,25 +176,15 @@ def test_every_preset_is_valid_and_in_the_docs():
         assert f"python {name}.py --env-id {env_id} {flags}" in docs
 
 
-def test_a_cluster_that_loses_a_worker_gives_the_local_returns(my_env, tmp_path):
+def test_a_cluster_that_loses_a_worker_gives_the_local_returns(my_env):
     pytest.importorskip("distributed")
     shutil.copy(ROOT / "ppo.py", "mine.py")
     line = ["--algos", f"mine.py {QUICK}", *my_env, *TINY, "--seeds", "2"]
     assert compare.main([*line, "--out", "local"]) == 0
 
     Path("hold").touch()
-    Path("elsewhere").mkdir()  # the cluster sees neither this folder's files nor the project's
-    bare = {"cwd": "elsewhere", "env": {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}}
-    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    card = tmp_path / "scheduler.json"
     with ExitStack() as stack:
-        start(
-            stack, "dask", "scheduler", *loopback, "--port", "0", "--scheduler-file", card, **bare
-        )
-        wait_until(lambda: card.exists() and card.read_text().strip().endswith("}"))
-        address = json.loads(card.read_text())["address"]
-        worker = ["dask", "worker", address, *loopback, "--nthreads", "1", "--no-nanny"]
-        workers = [start(stack, *worker, "--local-directory", tmp_path, **bare) for _ in range(2)]
+        address, _, workers = start_cluster(stack, workers=2)
         harness = start(stack, "benchmarks.compare", *line, "--scheduler", address)
         wait_until(stalled)
         run, parent = stalled()[0]

@@ -1,0 +1,84 @@
+"""Measures the return of random play, which is the zero of an env's score."""
+
+import json
+import math
+from collections.abc import Sequence
+from contextlib import closing
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from .common import import_script, write_json
+from .jobs import fingerprint, local_modules, slug
+
+EPISODES = 100
+STEPS = 30_000  # after this many, no new episode starts
+
+
+def legal_choice(mask: np.ndarray, sizes: Sequence[int], rng: np.random.Generator) -> np.ndarray:
+    """An index per dimension, from a mask of all combinations or of the dimensions side by side."""
+    if len(mask) == math.prod(sizes):
+        return np.array(np.unravel_index(rng.choice(np.flatnonzero(mask)), sizes))
+    parts = np.split(mask, np.cumsum(sizes)[:-1])
+    return np.array([rng.choice(np.flatnonzero(part)) for part in parts])
+
+
+def random_return(env_id: str, env_flags: Sequence[str] = ()) -> float:
+    """The mean return of uniformly drawn legal actions, in the env as the scripts make it."""
+    script = import_script("ppo")
+    args = script.parse_args(["--env-id", env_id, *env_flags])
+    if args.vector_mode == "async":
+        args.vector_mode = "sync"
+    for training_only in ("reward_clipping", "episodic_life"):
+        args.env_kwargs.pop(training_only, None)
+    with closing(script.make_envs(args, None, 1)) as env:
+        space = env.single_action_space
+        spaces = script.Spaces.of(env.single_observation_space, space)
+        space.seed(0)
+        mask_paths = [leaf.path for leaf in spaces.leaves if leaf.kind == "mask"]
+
+        def act(obs: Any, info: dict[str, Any]) -> np.ndarray:
+            shown = reduce(getitem, mask_paths[0], obs) if mask_paths else [None]
+            mask = info.get("action_mask", shown)[0]
+            if mask is None or isinstance(space, gym.spaces.Box):
+                return space.sample()
+            flat = np.ravel(script.joint_mask(mask))
+            choice = legal_choice(flat, spaces.action.sizes, space.np_random)
+            return (choice + spaces.action.starts).reshape(space.shape).astype(space.dtype)
+
+        total = 0.0
+        steps = episodes = 0
+        while episodes < EPISODES and steps < STEPS:
+            obs, info = env.reset(seed=None if episodes else 0)
+            ended = False
+            while not ended:
+                obs, reward, terminated, truncated, info = env.step(np.array([act(obs, info)]))
+                ended = terminated[0] or truncated[0]
+                total += float(reward[0])
+                steps += 1
+            episodes += 1
+    return total / episodes
+
+
+def random_play(
+    out: Path, env_id: str, env_flags: Sequence[str], files: Sequence[Path]
+) -> dict[str, Any]:
+    """Its return, measured once for a results folder, or else the reason why it has none."""
+    digest = fingerprint(
+        json.dumps([env_id, *env_flags]).encode(), [*local_modules(env_id), *files]
+    )
+    path = out / "random" / f"{slug(env_id)}-{digest}.json"
+    if not path.exists():
+        try:
+            measured = random_return(env_id, env_flags)
+        except (Exception, SystemExit) as error:  # a broken env costs its own score alone
+            return {"return": None, "reason": f"random play failed: {error!r}"}
+        if not math.isfinite(measured):
+            return {"return": None, "reason": f"random play returned {measured}"}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_json(path, {"return": measured})
+    return json.loads(path.read_text())

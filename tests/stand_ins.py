@@ -1,0 +1,100 @@
+"""For the harness's tests: a script with no torch in it, and a cluster on the loopback address."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from scripts import wait_until
+
+# Its return is `level` less the square of x's distance from 3, plus a little by seed. While a file
+# `hold` exists, a run with x above `calm` waits halfway. It saves a checkpoint there.
+TOY = """
+import json, os, sys, time
+from dataclasses import dataclass
+from pathlib import Path
+import tyro
+
+HOME = Path({home!r})
+
+@dataclass
+class Args:
+    x: float = 0.0
+    level: float = 100.0
+    calm: float = -99.0
+    crash: bool = False
+    lucky: bool = False
+    width: int = 4
+    sizes: tuple[int, ...] = (8, 8)
+    env_id: str = ""
+    seed: int = 1
+    threads: int = 1
+    total_timesteps: int = 4
+    eval_every: int = 1
+    eval_episodes: int = 1
+    run_dir: Path = Path()
+    resume: Path | None = None
+
+    def __post_init__(self):
+        if self.width < 1:
+            raise ValueError("width must be at least 1")
+
+def train(args):
+    args.run_dir.mkdir(exist_ok=True)
+    score = args.level - (args.x - 3) ** 2 + args.seed / 1000
+    if args.lucky:
+        score += 50 if args.seed < 100 else -50
+    with open(args.run_dir / "metrics.jsonl", "w", buffering=1) as log:
+        for step in range(args.eval_every, args.total_timesteps + 1, args.eval_every):
+            print(json.dumps(dict(step=step, seconds=step, eval_return=score)), file=log)
+            if 2 * step == args.total_timesteps:
+                (args.run_dir / "checkpoint.pt").write_text(json.dumps(LINE))
+                while (HOME / "hold").exists() and args.x > args.calm:
+                    (HOME / f"{{os.getpid()}}.pid").touch()
+                    time.sleep(0.02)
+    if args.crash:
+        raise FloatingPointError("the loss is NaN")
+    result = dict(steps=step, train_seconds=step, eval_return_mean=score)
+    (args.run_dir / "result.json").write_text(json.dumps(result))
+
+if __name__ == "__main__":
+    LINE = sys.argv[1:]
+    if LINE[0] == "--resume":
+        (HOME / "resumed").touch()
+        LINE = [*json.loads(Path(LINE[1], "checkpoint.pt").read_text()), "--run-dir", LINE[1]]
+    train(tyro.cli(Args, args=LINE))
+"""
+BRIEF = ["--total-timesteps", "4", "--evaluations", "4", "--out", "out", "--workers", "1"]
+
+
+def write_toy():
+    Path("toy.py").write_text(TOY.format(home=str(Path.cwd())))
+
+
+def held():
+    """The process ids of the toy runs that have waited."""
+    return [int(path.stem) for path in Path().glob("*.pid")]
+
+
+def start(stack, *line, **options):
+    process = subprocess.Popen([sys.executable, "-m", *line], **options)
+    stack.callback(process.wait)
+    stack.callback(process.kill)
+    return process
+
+
+def start_cluster(stack, workers):
+    """Gives its address, the scheduler and the workers, which see none of the project's files."""
+    home = Path("elsewhere").resolve()
+    home.mkdir()
+    bare = {"cwd": home, "env": {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}}
+    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    card = home / "scheduler.json"
+    line = ["dask", "scheduler", *loopback, "--port", "0", "--scheduler-file", card]
+    scheduler = start(stack, *line, **bare)
+    wait_until(lambda: card.exists() and card.read_text().strip().endswith("}"))
+    address = json.loads(card.read_text())["address"]
+    line = ["dask", "worker", address, *loopback, "--nthreads", "1", "--no-nanny"]
+    line += ["--local-directory", home]
+    return address, scheduler, [start(stack, *line, **bare) for _ in range(workers)]
