@@ -13,6 +13,8 @@ from typing import Annotated, Any, TypeVar
 import filelock
 import tyro
 
+from .execute import is_running
+
 ROOT = Path(__file__).resolve().parent.parent
 SCRIPTS = ("dqn", "double_dqn", "dueling_noisy_dqn", "reinforce", "vpg", "ppo", "bc")
 FORMAT_VERSION = 1
@@ -96,6 +98,8 @@ def claim(out: Path) -> Iterator[None]:
     except OSError as error:
         raise UsageError(f"--out {out} cannot be written: {error}") from error
     try:
+        busy = next(filter(is_running, out.glob("runs/*/*/*")), None)
+        require(not busy, f"--out {out} is in use: the run in {busy} has yet to stop")
         yield
     finally:
         lock.release()

@@ -21,8 +21,11 @@ CANNOT_PAIR = "needs discrete actions"  # how a script refuses an env's actions
 # Runs a script, and sends it SIGTERM once its standard input closes. That is how it is stopped, and
 # it also happens when the parent is killed, so no run outlives its harness. The pipe is first
 # moved off standard input: on Windows, a read that waits there hangs the import of numpy.
+# The run holds a lock on its output for as long as it lives, which is_running tests.
 LAUNCHER = """
-import os, runpy, signal, sys, threading
+import contextlib, os, runpy, signal, sys, threading
+with contextlib.suppress(AttributeError, OSError):
+    os.lockf(1, os.F_TLOCK, 0)
 lifeline = os.dup(0)
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 def watch():
@@ -43,6 +46,17 @@ def read_outcome(folder: Path) -> dict[str, str]:
         outcome = {"status": "unfinished", "reason": ""}
     whole = outcome["status"] != "finished" or (folder / "run" / "result.json").exists()
     return outcome if whole else {"status": "unfinished", "reason": "result.json is missing"}
+
+
+def is_running(folder: Path) -> bool:
+    """Whether a run has this folder: that of a killed harness lives on until it has saved."""
+    if sys.platform != "win32":
+        try:
+            with (folder / "output.txt").open("rb") as file:
+                os.lockf(file.fileno(), os.F_TEST, 0)
+        except OSError as error:
+            return error.errno in (errno.EACCES, errno.EAGAIN)
+    return False
 
 
 def set_aside_if_failed(folder: Path) -> None:

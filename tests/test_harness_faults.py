@@ -54,6 +54,23 @@ def test_a_folder_in_use_is_refused_and_left_alone(capsys):
     assert [x["status"] for x in outcomes()] == ["finished"]
 
 
+def test_a_folder_is_in_use_until_the_run_of_a_killed_harness_has_saved(capsys):
+    slow_to_save = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)"
+    Path("toy.py").write_text(slow_to_save + Path("toy.py").read_text())
+    Path("hold").touch()
+    try:
+        with ExitStack() as stack:
+            start(stack, "benchmarks.compare", *TOY)
+            wait_until(held)
+        before = execute.pack(Path("out"))
+        assert "yet to stop" in refusal(compare, capsys, *TOY, "--time-limit", 1)
+        assert execute.pack(Path("out")) == before
+    finally:
+        Path("hold").unlink()
+    wait_until(lambda: not alive(*held()))
+    assert compare.main(TOY) == 0
+
+
 def test_a_cluster_run_stops_with_its_harness_or_scheduler_and_can_go_on():
     pytest.importorskip("distributed")
     Path("hold").touch()
