@@ -4,10 +4,11 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import optuna
 from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import FrozenTrial, TrialState
 
 from . import compare
@@ -24,6 +25,15 @@ NAME = "tune"
 ENDED = (TrialState.COMPLETE, TrialState.PRUNED)
 WORST = -math.inf  # the value of a trial that diverged, crashed or timed out
 FIRST_TRIALS = 5  # so many are completed before any is pruned
+
+
+def open_journal(path: Path) -> JournalStorage:
+    """The study's file, less the lock or half line that a kill or a full disk may have left."""
+    path.with_name(f"{path.name}.lock").unlink(missing_ok=True)  # claim keeps others out
+    with path.open("a+b") as file:
+        file.truncate(path.read_bytes().rfind(b"\n") + 1)
+    # The default lock is a symbolic link, which Windows lets few users make.
+    return JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
 
 
 def evaluations_so_far(job: Job, budget: compare.Args) -> list[float]:
@@ -47,7 +57,7 @@ class Attempt:
 
     trial: optuna.Trial
     jobs: list[Job]
-    reported: int = 0  # evaluations that the pruner has seen
+    reported: int = 0  # evaluations that have been read
     pruned: bool = False
 
     def drop(self) -> None:
@@ -64,7 +74,7 @@ class Search:
         self.space = space
         self.prune = prune and not budget.scheduler  # a remote run's log comes back at its end
         self.scales: dict[str, Json] = {}  # with none, a trial's value is its return
-        self.storage = JournalStorage(JournalFileBackend(str(budget.out / "study.log")))
+        self.storage = open_journal(budget.out / "study.log")
         self.study = self.open_study()
         if not self.scored():  # it has found nothing, perhaps for a cause that is now mended
             optuna.delete_study(study_name=NAME, storage=self.storage)
@@ -80,12 +90,11 @@ class Search:
         self.study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=8)
 
     def open_study(self) -> optuna.Study:
-        half = math.ceil(self.budget.evaluations / 2)
         return optuna.create_study(
             storage=self.storage,
             study_name=NAME,
             direction="maximize",
-            pruner=optuna.pruners.MedianPruner(FIRST_TRIALS, n_warmup_steps=half),
+            pruner=optuna.pruners.MedianPruner(FIRST_TRIALS),
             load_if_exists=True,
         )
 
@@ -113,8 +122,9 @@ class Search:
         return [x.system_attrs.get("fixed_params", x.params) for x in self.study.trials]
 
     def jobs_of(self, number: int, flags: str) -> list[Job]:
+        """A trial's runs, seed by seed, so that every env is seen before any is repeated."""
         entry = self.space.entry.with_flags(f"trial {number}", flags)
-        jobs = compare.plan(self.budget, [entry])[0]
+        jobs = sorted(compare.plan(self.budget, [entry])[0], key=lambda job: job.seed)
         return [job for job in jobs if not self.scales or job.env_id in self.scales]
 
     def value(self, jobs: list[Job], returns: list[float]) -> float:
@@ -168,9 +178,12 @@ class Search:
     def watch(self, attempt: Attempt, running: bool) -> None:
         """Show the pruner the new evaluations, and stop the trial's runs if it is hopeless."""
         news = list(self.progress(attempt.jobs))[attempt.reported :]
+        # It is judged once it is halfway on its last env: the first alone may be its weakest.
+        envs = len(attempt.jobs) // self.budget.seeds
         for returns in news:
             attempt.reported += 1
-            attempt.trial.report(self.value(attempt.jobs, returns), attempt.reported)
+            if attempt.reported >= (envs - 0.5) * self.budget.evaluations:
+                attempt.trial.report(self.value(attempt.jobs, returns), attempt.reported)
         early = running and attempt.reported < len(attempt.jobs) * self.budget.evaluations
         if self.prune and news and early and attempt.trial.number and attempt.trial.should_prune():
             attempt.pruned = True

@@ -25,6 +25,7 @@ class Args:
     calm: float = -99.0
     crash: bool = False
     lucky: bool = False
+    tilt: float = 0.0
     width: int = 4
     sizes: tuple[int, ...] = (8, 8)
     env_id: str = ""
@@ -43,6 +44,7 @@ class Args:
 def train(args):
     args.run_dir.mkdir(exist_ok=True)
     score = args.level - (args.x - 3) ** 2 + args.seed / 1000
+    score += -args.tilt if args.env_id == "CartPole-v1" else 9 * args.tilt
     if args.lucky:
         score += 50 if args.seed < 100 else -50
     with open(args.run_dir / "metrics.jsonl", "w", buffering=1) as log:

@@ -104,9 +104,19 @@ def test_a_hopeless_trial_is_pruned_and_the_defaults_win_a_tie(capsys):
     assert "No trial beat the defaults" in capsys.readouterr().out
 
 
-def test_several_envs_are_scored_against_fixed_references(monkeypatch, capsys):
+@pytest.fixture
+def known_random_play(monkeypatch):
     monkeypatch.setattr(tune, "random_play", lambda *_: {"return": 1.001})
     monkeypatch.setattr(tune.compare, "random_play", tune.random_play)
+
+
+def test_a_trial_that_is_behind_on_the_first_env_alone_is_not_pruned(known_random_play):
+    envs = ["--env-ids", "CartPole-v1", "CartPole-v0"]
+    assert tune.main([*TOY, *envs, "--seeds", "2", "--search", "tilt=0,1,2,3,4,5"]) == 0
+    assert best()["flags"] == "--tilt 5"
+
+
+def test_several_envs_are_scored_against_fixed_references(known_random_play, capsys):
     envs = ["--env-ids", "CartPole-v1", "Pendulum-v1", "Acrobot-v1"]
     assert tune.main([*TOY, *envs, "--references", "CartPole-v1=199.001", "--search", "x=3"]) == 0
     # Pendulum has no threshold, so the defaults' 91 scores 1. Acrobot's is below "random" play.
@@ -135,6 +145,17 @@ def test_a_stopped_search_goes_on(number, capsys):
     assert [trial.value for trial in trials()] == [91.001, 96.001, 100.001, 96.001]
     assert Path("resumed").exists()
     assert all(path.stat().st_mtime_ns == time for path, time in written.items())
+
+
+def test_a_study_that_was_cut_off_while_it_wrote_goes_on():
+    line = [*TOY, "--search", "x=-9:-1", "--trials"]
+    assert tune.main([*line, "2"]) == 0
+    before = [trial.value for trial in trials()]
+    with open("out/study.log", "a") as file:
+        file.write('{"op_code":4,"wor')
+    Path("out/study.log.lock").touch()
+    assert tune.main([*line, "3"]) == 0
+    assert [trial.value for trial in trials()][:-1] == before
 
 
 def test_a_search_runs_on_a_cluster():
