@@ -130,9 +130,9 @@ def plot_aggregate(summary: dict[str, Any], path: Path) -> None:
     names = [row["entry"] for row in rows]
     left.set_yticks(range(len(rows)), [x if len(x) < 30 else f"{x[:13]}…{x[-15:]}" for x in names])
     left.set_ylim(len(rows) - 0.5, -0.5)
-    left.set_title(
-        f"Overall score on {len(rows[0]['scores'])} envs (IQM, 95% interval)", loc="left"
-    )
+    envs = list(rows[0]["scores"])
+    where = f"{len(envs)} envs" if len(envs) > 1 else "one env"
+    left.set_title(f"Overall score on {where} (IQM, 95% interval)", loc="left")
     right.set_title("Performance profiles", loc="left")
     right.set_ylabel("share of runs above this score")
     for axes in (left, right):

@@ -19,11 +19,14 @@ EPISODES = 100
 STEPS = 30_000  # after this many, no new episode starts
 
 
-def legal_choice(mask: np.ndarray, sizes: Sequence[int], rng: np.random.Generator) -> np.ndarray:
-    """An index per dimension, from a mask of all combinations or of the dimensions side by side."""
-    if len(mask) == math.prod(sizes):
+def legal_choice(mask: Any, sizes: Sequence[int], rng: np.random.Generator) -> np.ndarray:
+    """An index per dimension, from a joint mask, or the dimensions' in a tuple or side by side."""
+    if isinstance(mask, tuple) and np.ndim(mask[0]):
+        parts = list(mask)
+    elif np.size(mask) == math.prod(sizes):
         return np.array(np.unravel_index(rng.choice(np.flatnonzero(mask)), sizes))
-    parts = np.split(mask, np.cumsum(sizes)[:-1])
+    else:
+        parts = np.split(np.ravel(mask), np.cumsum(sizes)[:-1])
     return np.array([rng.choice(np.flatnonzero(part)) for part in parts])
 
 
@@ -46,8 +49,7 @@ def random_return(env_id: str, env_flags: Sequence[str] = ()) -> float:
             mask = info.get("action_mask", shown)[0]
             if mask is None or isinstance(space, gym.spaces.Box):
                 return space.sample()
-            flat = np.ravel(script.joint_mask(mask))
-            choice = legal_choice(flat, spaces.action.sizes, space.np_random)
+            choice = legal_choice(mask, spaces.action.sizes, space.np_random)
             return (choice + spaces.action.starts).reshape(space.shape).astype(space.dtype)
 
         total = 0.0

@@ -80,8 +80,8 @@ def overall_cells(row: Json) -> list[str]:
         row["entry"],
         str(len(row["scores"])),
         shown_count(row["runs"], row["runs_planned"]),
-        shown(row["iqm"], ".2f"),
-        shown_interval(row["interval"], ".2f"),
+        shown(row["iqm"], "z.2f"),
+        shown_interval(row["interval"], "z.2f"),
     ]
 
 
