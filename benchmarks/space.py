@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass, fields, is_dataclass
+from difflib import get_close_matches
 from itertools import product
 from typing import Any
 
@@ -124,8 +125,9 @@ class Space:
         require(values, f"{blamed}: write FLAG=A,B,C or FLAG=LOW:HIGH or FLAG=LOW:HIGH:log")
         require(flag not in FIXED, f"{blamed}: that flag is the same for every trial")
         require(flag not in self.given, f"{blamed}: --algo already sets that flag")
-        others = ", ".join(name for name in self.known if name not in FIXED)
-        require(flag in self.known, f"{blamed}: the script has no such flag, but {others}")
+        free = [name for name in self.known if name not in FIXED]
+        others = ", ".join(get_close_matches(flag, free) or free)
+        require(flag in self.known, f"{blamed}: the script has no such flag, but it has {others}")
         if ":" in values:
             return self.read_range(flag, values, blamed)
         return self.read_choice(flag, values, blamed)

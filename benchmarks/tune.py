@@ -151,7 +151,8 @@ def fix_scales(args: Args, search: Search, runner: Cores | Cluster) -> None:
             scales.append(scale_of(env_id, random, candidates))
     for scale in scales:
         if scale["left_out"]:
-            print(f"{scale['env_id']} is left out of the search: {scale['left_out']}")
+            way = "" if scale["random"] is None else "; --references can give it a scale"
+            print(f"{scale['env_id']} is left out of the search: {scale['left_out']}{way}")
     search.scales = {scale["env_id"]: scale for scale in scales if not scale["left_out"]}
     require(search.scales, "no env has a scale to score on: give each one in --references")
     search.study.set_user_attr("scales", scales)
@@ -187,12 +188,13 @@ def check_winner(args: Args, search: Search, flags: str) -> tuple[int, Json]:
     """Compare these flags with the defaults on fresh seeds. Gives the exit status and findings."""
     entry = search.space.entry
     entries = [entry.with_flags("best flags", flags), replace(entry, label="defaults")]
+    fixed = {env_id: scale["reference"] for env_id, scale in search.scales.items()}
     budget = replace(
         search.budget,
         seeds=args.check_seeds,
         first_seed=args.first_seed,
         out=args.out / "check",
-        references=tuple(f"{name}={scale['reference']}" for name, scale in search.scales.items()),
+        references=tuple(f"{x}={value}" for x, value in fixed.items() if value != threshold_of(x)),
     )
     print(f"\nThe best flags and the defaults, on {args.check_seeds} fresh seeds:", flush=True)
     with claim(budget.out):

@@ -148,7 +148,7 @@ def test_a_mask_per_dimension_is_drawn_from_without_listing_the_combinations():
     dials = tuple(np.eye(30, dtype=bool))
     assert random_play.legal_choice(dials, [30] * 30, rng).tolist() == list(range(30))
     # Side by side, these four entries would read as a joint mask.
-    assert random_play.legal_choice(([0, 1], [0, 1]), [2, 2], rng).tolist() == [1, 1]
+    assert random_play.legal_choice(([1, 0], [0, 1]), [2, 2], rng).tolist() == [0, 1]
 
 
 def test_compare_measures_random_play_once_and_survives_a_broken_env(monkeypatch, capsys):

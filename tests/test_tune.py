@@ -114,6 +114,7 @@ def test_a_trial_that_is_behind_on_the_first_env_alone_is_not_pruned(known_rando
     envs = ["--env-ids", "CartPole-v1", "CartPole-v0"]
     assert tune.main([*TOY, *envs, "--seeds", "2", "--search", "tilt=0,1,2,3,4,5"]) == 0
     assert best()["flags"] == "--tilt 5"
+    assert "given reference" not in Path("out/check/report.md").read_text()
 
 
 def test_several_envs_are_scored_against_fixed_references(known_random_play, capsys):
@@ -176,7 +177,7 @@ def test_a_search_in_which_all_fail_says_so_and_can_start_over(capsys):
 
 def test_bad_input_is_refused_before_any_run(capsys, monkeypatch):
     for line, cause in [
-        (["--search", "widht=1,2"], "no such flag"),
+        (["--search", "widht=1,2"], "no such flag, but it has width"),
         (["--search", "x"], "FLAG=A,B,C"),
         (["--search", "x=5:1"], "below HIGH"),
         (["--search", "x=0:1:log"], "above 0"),
