@@ -64,8 +64,8 @@ ILLEGAL = -1e30  # the logit of a masked action: finite, because 0 * -inf is NaN
 
 
 @dataclass
-class Args:
-    """Train a policy to imitate demonstrations."""
+class Hyperparameters:
+    """The algorithm's own flags. Args, below the divider, adds those of the run."""
 
     demos: str | None = None  # an .npz file, or the id or folder of a Minari dataset
     epochs: Count | None = None  # passes over the data; by default 10 to 300, for 4,000 updates
@@ -79,26 +79,7 @@ class Args:
     cnn: Literal["nature", "impala", "fixup", "fixup-wide"] = "nature"  # the encoder for images
     normalize_obs: bool = True  # standardise vector observations by the data's statistics
 
-    env_id: str = ""  # an env to take the spaces from and to evaluate in; by default, none
-    num_envs: int = 10  # envs stepped side by side in an evaluation
-    env_kwargs: Json = field(default_factory=dict)  # arguments for the env
-    max_episode_steps: Count | None = None  # a time limit in place of the env's own
-    vector_mode: Literal["auto", "sync", "async"] = "auto"  # auto: the env's native form, or sync
-    seed: int = 1  # seeds all randomness
-    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: a GPU for frames, else the CPU
-    threads: int = 0  # torch threads; 0: every core for frames, else one
-    eval_episodes: Count = 20  # episodes per evaluation; 0: none
-    sample: bool = False  # evaluate with drawn actions, not the most likely ones
-    run_dir: str | None = None  # the run's folder, by default a new one under runs/
-    checkpoint_seconds: float = 120.0  # time between checkpoints
-    tensorboard: bool = False  # also log to TensorBoard, in the run's folder
-    resume: str | None = None  # a run folder to go on with; typed flags override its own
-    init_from: str | None = None  # a policy.pt to start from, with its env and network
-    evaluate: str | None = None  # a policy.pt to evaluate, with no training
-    render: bool = False  # show the episodes of --evaluate
-
-    def __post_init__(self) -> None:
-        check_run_flags(self)
+    def check(self) -> None:
         check_range(self, 0, 0.9, "validation_fraction")
         check_range(self, 0, math.inf, "weight_decay")
         check_range(self, 1, math.inf, "epochs", "batch_size")
@@ -106,13 +87,57 @@ class Args:
         undone = all(0 <= j < len(mirror) and mirror[j] == i for i, j in enumerate(mirror))
         require(undone, "--flip-actions must be a permutation that undoes itself, such as 0 2 1")
 
-    __slots__ = ("__dict__", "given")
 
-    def __new__(cls, *_: Any, **keywords: Any) -> Args:
-        """Note which flags were given: they override a saved run's, even at their defaults."""
-        args: Any = super().__new__(cls)
-        args.given = set(keywords)
-        return args
+def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) -> Result:
+    """Clone args.demos. env_fn stands in for args.env_id, and on_log gets each row of the log."""
+    with open_run(args, env_fn, on_log) as run:
+        args, training, validation = run.args, run.training, run.validation
+        batches = partial(run.demos.batches, size=args.batch_size, device=run.device)
+        agent = run.prepare(Agent(args, run.demos.spaces))
+        optimizer = Adam(agent.parameters(), args.learning_rate, args.max_grad_norm)
+        mirror = torch.tensor(args.flip_actions, device=run.device)
+        if not (args.resume or args.init_from):
+            for batch in batches(training):
+                agent.encoder.observe(batch.obs)
+        run.begin(agent=agent, optimizer=optimizer)
+
+        while run.going():
+            epoch, done = divmod(run.steps, len(training))  # a resumed run may be within an epoch
+            order = np.random.default_rng([args.seed, epoch]).permutation(training)
+            for batch in batches(order[done:]):
+                if args.flip_actions:
+                    chosen = torch.rand(len(batch.action), device=run.device) < 0.5
+                    batch = flip(batch, mirror, chosen)
+                run.count(len(batch.action), update(agent, optimizer, batch, args))
+            run.end_epoch(validate(agent, batches(validation)))  # keeps the best so far
+        return run.finish()
+
+
+def update(agent: Agent, optimizer: Adam, batch: Batch, args: Args) -> Tensor:
+    """One step down the negative log-likelihood, with decoupled weight decay. Gives the loss."""
+    outputs = agent.actor(agent.encoder(batch.obs))
+    log_prob, _ = agent.head.score(outputs, batch.obs.mask, batch.action)
+    loss = -log_prob.mean()
+    optimizer.minimize(loss)
+    optimizer.weights.mul_(1 - optimizer.rate * args.weight_decay)
+    return loss.detach()
+
+
+@torch.no_grad()
+def validate(agent: Agent, batches: Iterable[Batch]) -> dict[str, float]:
+    """The loss on held-out rows, and the greedy action's accuracy or mean squared error."""
+    losses, scores = [], []
+    discrete = isinstance(agent.head, Categorical)
+    for obs, action in batches:
+        outputs = agent.actor(agent.encoder(obs))
+        losses.append(-agent.head.score(outputs, obs.mask, action)[0])
+        greedy = agent.head(outputs, obs.mask)
+        scores.append((greedy == action).float() if discrete else (greedy - action).square())
+    if not losses:
+        return {}
+    score_name = "validation_accuracy" if discrete else "validation_error"
+    loss, score = torch.cat(losses).mean().item(), torch.cat(scores).mean().item()
+    return {"validation_loss": loss, score_name: score}
 
 
 def flip(batch: Batch, mirror: Tensor, chosen: Tensor) -> Batch:
@@ -122,6 +147,61 @@ def flip(batch: Batch, mirror: Tensor, chosen: Tensor) -> Batch:
     legal = torch.where(chosen[:, None], legal[:, mirror], legal)
     action = torch.where(chosen, mirror[batch.action], batch.action)
     return Batch(Obs(vector, image, legal), action)
+
+
+class Batch(NamedTuple):
+    obs: Obs
+    action: Tensor  # [B] indices, or [B, A] for a Box
+
+
+@dataclass
+class Demos:
+    """The demonstrations as they were logged. Rows become tensors only when a batch is drawn."""
+
+    spaces: Spaces
+    observations: dict[tuple[str | int, ...], np.ndarray]  # by each leaf's path
+    obs_row: np.ndarray  # for each action, the row of its observation
+    actions: np.ndarray
+    masks: np.ndarray | None
+    episode: np.ndarray | None  # each action's episode number, if known
+
+    def split(self, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """Training and validation rows. Whole episodes are held out, as near frames look alike."""
+        rows, rng = np.arange(len(self.actions)), np.random.default_rng(seed)
+        wanted = min(math.ceil(fraction * len(rows)), len(rows) - 1)
+        episode = rows if self.episode is None else self.episode  # unknown: each row is its own
+        sizes = np.bincount(episode)
+        order = rng.permutation(np.flatnonzero(sizes <= len(rows) / 2))[: len(sizes) - 1]
+        chosen = order[sizes[order].cumsum() - sizes[order] < wanted]
+        # With no episode to spare, the end of the data is held out.
+        held_out = np.isin(episode, chosen) if len(chosen) else rows >= len(rows) - wanted
+        return rows[~held_out], rows[held_out]
+
+    def batches(self, rows: np.ndarray, size: int, device: torch.device) -> Iterator[Batch]:
+        for start in range(0, len(rows), size):
+            chosen = rows[start : start + size]
+            raw = nest({path: x[self.obs_row[chosen]] for path, x in self.observations.items()})
+            mask = None if self.masks is None else self.masks[chosen]
+            obs = self.spaces.encode(raw, mask, (len(chosen),))
+            yield Batch(obs.to(device), torch.from_numpy(self.actions[chosen]).to(device))
+
+
+class Agent(nn.Module):
+    def __init__(self, args: Args, spaces: Spaces) -> None:
+        super().__init__()
+        make_cnn = conv_net if args.cnn == "nature" else partial(res_net, kind=args.cnn)
+        self.encoder = Encoder(spaces, args.normalize_obs, make_cnn)
+        self.actor = mlp(self.encoder.size, args.hidden_sizes, spaces.action_size, gain=0.01)
+        self.head = Gaussian(spaces) if spaces.continuous else Categorical()
+
+    def forward(self, obs: Obs, noise: Tensor | float = 0.0) -> Tensor:
+        """Actions, [B] or [B, A]: the most likely ones, or with the head's noise, drawn ones."""
+        return self.head(self.actor(self.encoder(obs)), obs.mask, noise)
+
+    @torch.no_grad()
+    def act(self, obs: Obs, explore: bool = False) -> Tensor:
+        noise = self.head.noise(*obs.mask.shape, device=obs.mask.device) if explore else 0.0
+        return self(obs, noise)
 
 
 class Categorical(nn.Module):
@@ -166,6 +246,18 @@ class Gaussian(nn.Module):
         return -z.square().sum(dim=1) / 2 - log_norm, entropy.expand(len(z))
 
 
+def res_net(shape: Sequence[int], kind: str) -> tuple[nn.Module, int]:
+    """Three stages that each halve the image and add two blocks, and the output's width."""
+    widths = (32, 64, 64) if kind == "fixup-wide" else (16, 32, 32)
+    block = ResidualBlock if kind == "impala" else partial(FixupBlock, blocks=2 * len(widths))
+    net = nn.Sequential()
+    for inputs, outputs in pairwise((shape[0], *widths)):
+        net.append(nn.Conv2d(inputs, outputs, 3, padding=1)).append(nn.MaxPool2d(3, 2, 1))
+        net.append(block(outputs)).append(block(outputs))
+    size = net(torch.zeros(1, *shape)).numel()
+    return nn.Sequential(*net, nn.ReLU(), nn.Flatten(), linear(size, 256), nn.ReLU()), 256
+
+
 class ResidualBlock(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -190,125 +282,6 @@ class FixupBlock(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         branch = self.first(x.relu() + self.bias[0]) + self.bias[1]
         return x + self.scale * self.second(branch.relu() + self.bias[2]) + self.bias[3]
-
-
-def res_net(shape: Sequence[int], kind: str) -> tuple[nn.Module, int]:
-    """Three stages that each halve the image and add two blocks, and the output's width."""
-    widths = (32, 64, 64) if kind == "fixup-wide" else (16, 32, 32)
-    block = ResidualBlock if kind == "impala" else partial(FixupBlock, blocks=2 * len(widths))
-    net = nn.Sequential()
-    for inputs, outputs in pairwise((shape[0], *widths)):
-        net.append(nn.Conv2d(inputs, outputs, 3, padding=1)).append(nn.MaxPool2d(3, 2, 1))
-        net.append(block(outputs)).append(block(outputs))
-    size = net(torch.zeros(1, *shape)).numel()
-    return nn.Sequential(*net, nn.ReLU(), nn.Flatten(), linear(size, 256), nn.ReLU()), 256
-
-
-class Agent(nn.Module):
-    def __init__(self, args: Args, spaces: Spaces) -> None:
-        super().__init__()
-        make_cnn = conv_net if args.cnn == "nature" else partial(res_net, kind=args.cnn)
-        self.encoder = Encoder(spaces, args.normalize_obs, make_cnn)
-        self.actor = mlp(self.encoder.size, args.hidden_sizes, spaces.action_size, gain=0.01)
-        self.head = Gaussian(spaces) if spaces.continuous else Categorical()
-
-    def forward(self, obs: Obs, noise: Tensor | float = 0.0) -> Tensor:
-        """Actions, [B] or [B, A]: the most likely ones, or with the head's noise, drawn ones."""
-        return self.head(self.actor(self.encoder(obs)), obs.mask, noise)
-
-    @torch.no_grad()
-    def act(self, obs: Obs, explore: bool = False) -> Tensor:
-        noise = self.head.noise(*obs.mask.shape, device=obs.mask.device) if explore else 0.0
-        return self(obs, noise)
-
-
-class Batch(NamedTuple):
-    obs: Obs
-    action: Tensor  # [B] indices, or [B, A] for a Box
-
-
-@dataclass
-class Demos:
-    """The demonstrations as they were logged. Rows become tensors only when a batch is drawn."""
-
-    spaces: Spaces
-    observations: dict[tuple[str | int, ...], np.ndarray]  # by each leaf's path
-    obs_row: np.ndarray  # for each action, the row of its observation
-    actions: np.ndarray
-    masks: np.ndarray | None
-    episode: np.ndarray | None  # each action's episode number, if known
-
-    def split(self, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """Training and validation rows. Whole episodes are held out, as near frames look alike."""
-        rows, rng = np.arange(len(self.actions)), np.random.default_rng(seed)
-        wanted = min(math.ceil(fraction * len(rows)), len(rows) - 1)
-        episode = rows if self.episode is None else self.episode  # unknown: each row is its own
-        sizes = np.bincount(episode)
-        order = rng.permutation(np.flatnonzero(sizes <= len(rows) / 2))[: len(sizes) - 1]
-        chosen = order[sizes[order].cumsum() - sizes[order] < wanted]
-        # With no episode to spare, the end of the data is held out.
-        held_out = np.isin(episode, chosen) if len(chosen) else rows >= len(rows) - wanted
-        return rows[~held_out], rows[held_out]
-
-    def batches(self, rows: np.ndarray, size: int, device: torch.device) -> Iterator[Batch]:
-        for start in range(0, len(rows), size):
-            chosen = rows[start : start + size]
-            raw = nest({path: x[self.obs_row[chosen]] for path, x in self.observations.items()})
-            mask = None if self.masks is None else self.masks[chosen]
-            obs = self.spaces.encode(raw, mask, (len(chosen),))
-            yield Batch(obs.to(device), torch.from_numpy(self.actions[chosen]).to(device))
-
-
-def update(agent: Agent, optimizer: Adam, batch: Batch, args: Args) -> Tensor:
-    """One step down the negative log-likelihood, with decoupled weight decay. Gives the loss."""
-    outputs = agent.actor(agent.encoder(batch.obs))
-    log_prob, _ = agent.head.score(outputs, batch.obs.mask, batch.action)
-    loss = -log_prob.mean()
-    optimizer.minimize(loss)
-    optimizer.weights.mul_(1 - optimizer.rate * args.weight_decay)
-    return loss.detach()
-
-
-@torch.no_grad()
-def validate(agent: Agent, batches: Iterable[Batch]) -> dict[str, float]:
-    """The loss on held-out rows, and the greedy action's accuracy or mean squared error."""
-    losses, scores = [], []
-    discrete = isinstance(agent.head, Categorical)
-    for obs, action in batches:
-        outputs = agent.actor(agent.encoder(obs))
-        losses.append(-agent.head.score(outputs, obs.mask, action)[0])
-        greedy = agent.head(outputs, obs.mask)
-        scores.append((greedy == action).float() if discrete else (greedy - action).square())
-    if not losses:
-        return {}
-    score_name = "validation_accuracy" if discrete else "validation_error"
-    loss, score = torch.cat(losses).mean().item(), torch.cat(scores).mean().item()
-    return {"validation_loss": loss, score_name: score}
-
-
-def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) -> Result:
-    """Clone args.demos. env_fn stands in for args.env_id, and on_log gets each row of the log."""
-    with open_run(args, env_fn, on_log) as run:
-        args, training, validation = run.args, run.training, run.validation
-        batches = partial(run.demos.batches, size=args.batch_size, device=run.device)
-        agent = run.prepare(Agent(args, run.demos.spaces))
-        optimizer = Adam(agent.parameters(), args.learning_rate, args.max_grad_norm)
-        mirror = torch.tensor(args.flip_actions, device=run.device)
-        if not (args.resume or args.init_from):
-            for batch in batches(training):
-                agent.encoder.observe(batch.obs)
-        run.begin(agent=agent, optimizer=optimizer)
-
-        while run.going():
-            epoch, done = divmod(run.steps, len(training))  # a resumed run may be within an epoch
-            order = np.random.default_rng([args.seed, epoch]).permutation(training)
-            for batch in batches(order[done:]):
-                if args.flip_actions:
-                    chosen = torch.rand(len(batch.action), device=run.device) < 0.5
-                    batch = flip(batch, mirror, chosen)
-                run.count(len(batch.action), update(agent, optimizer, batch, args))
-            run.end_epoch(validate(agent, batches(validation)))  # keeps the best so far
-        return run.finish()
 
 
 # ==================================================================================================
@@ -362,11 +335,46 @@ Count = Annotated[int, flag_type("INT", parse_count)]  # takes 1e6
 Json = Annotated[dict[str, Any], flag_type("JSON", json.loads)]
 
 
+@dataclass
+class Args(Hyperparameters):
+    """Train a policy to imitate demonstrations."""
+
+    env_id: str = ""  # an env to take the spaces from and to evaluate in; by default, none
+    num_envs: int = 10  # envs stepped side by side in an evaluation
+    env_kwargs: Json = field(default_factory=dict)  # arguments for the env
+    max_episode_steps: Count | None = None  # a time limit in place of the env's own
+    vector_mode: Literal["auto", "sync", "async"] = "auto"  # auto: the env's native form, or sync
+    seed: int = 1  # seeds all randomness
+    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: a GPU for frames, else the CPU
+    threads: int = 0  # torch threads; 0: every core for frames, else one
+    eval_episodes: Count = 20  # episodes per evaluation; 0: none
+    sample: bool = False  # evaluate with drawn actions, not the most likely ones
+    run_dir: str | None = None  # the run's folder, by default a new one under runs/
+    checkpoint_seconds: float = 120.0  # time between checkpoints
+    tensorboard: bool = False  # also log to TensorBoard, in the run's folder
+    resume: str | None = None  # a run folder to go on with; typed flags override its own
+    init_from: str | None = None  # a policy.pt to start from, with its env and network
+    evaluate: str | None = None  # a policy.pt to evaluate, with no training
+    render: bool = False  # show the episodes of --evaluate
+
+    def __post_init__(self) -> None:
+        check_run_flags(self)
+        self.check()
+
+    __slots__ = ("given",)
+
+    def __new__(cls, *_: Any, **keywords: Any) -> Args:
+        """Note which flags were given: they override a saved run's, even at their defaults."""
+        args: Any = super().__new__(cls)
+        args.given = set(keywords)
+        return args
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def check_range(args: Args, low: float, high: float, *names: str) -> None:
+def check_range(args: object, low: float, high: float, *names: str) -> None:
     """Refuse a field outside [low, high], unless it is None."""
     allowed = f"at least {low}" if high == math.inf else f"between {low} and {high}"
     for name in names:

@@ -63,8 +63,8 @@ ILLEGAL = -1e30  # the value of a masked action: finite, because 0 * -inf is NaN
 
 
 @dataclass
-class Args:
-    """Train a Q-learning agent on a gymnasium env with discrete actions."""
+class Hyperparameters:
+    """The algorithm's own flags. Args, below the divider, adds those of the run."""
 
     total_timesteps: Count = 100_000  # env steps to train for, rounded up to a step of all envs
     num_envs: int = 32  # envs stepped side by side
@@ -88,60 +88,44 @@ class Args:
     layer_norm: bool = True  # normalise each hidden layer, which steadies bootstrapping
     normalize_obs: bool = True  # standardise vector observations by running statistics
 
-    env_id: str = "CartPole-v1"  # a gymnasium id, or my_module:MyEnv-v0
-    env_kwargs: Json = field(default_factory=dict)  # arguments for the env
-    max_episode_steps: Count | None = None  # a time limit in place of the env's own
-    vector_mode: Literal["auto", "sync", "async"] = "auto"  # auto: the env's native form, or sync
-    seed: int = 1  # seeds all randomness
-    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: a GPU for frames, else the CPU
-    threads: int = 0  # torch threads; 0: every core for frames, else one
-    eval_episodes: Count = 20  # episodes per evaluation; 0: none
-    eval_every: Count = 0  # env steps between evaluations; 0: only at the end
-    target_return: float | None = None  # stop once an evaluation reaches this
-    run_dir: str | None = None  # the run's folder, by default a new one under runs/
-    checkpoint_seconds: float = 120.0  # time between checkpoints
-    tensorboard: bool = False  # also log to TensorBoard, in the run's folder
-    resume: str | None = None  # a run folder to go on with; typed flags override its own
-    init_from: str | None = None  # a policy.pt to start from, with its env and network
-    evaluate: str | None = None  # a policy.pt to evaluate, with no training
-    render: bool = False  # show the episodes of --evaluate
-
-    def __post_init__(self) -> None:
-        check_run_flags(self)
+    def check(self) -> None:
         check_range(self, 0, 1, "gamma", "tau", "start_e", "end_e", "exploration_fraction")
-        check_range(self, 0, math.inf, "total_timesteps", "learning_starts", "eval_every")
+        check_range(self, 0, math.inf, "total_timesteps", "learning_starts")
         check_range(self, 1, math.inf, "batch_size", "train_frequency", "n_step")
         check_range(self, 1, math.inf, "target_network_frequency")
         require(self.tau > 0, "--tau must be above 0, or the target network never moves")
         require(self.batch_size <= self.buffer_size, "--batch-size must not exceed --buffer-size")
 
-    __slots__ = ("__dict__", "given")
 
-    def __new__(cls, *_: Any, **keywords: Any) -> Args:
-        """Note which flags were given: they override a saved run's, even at their defaults."""
-        args: Any = super().__new__(cls)
-        args.given = set(keywords)
-        return args
+def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) -> Result:
+    """Train on args.env_id, or on what env_fn makes. on_log gets each row of the log."""
+    with open_run(args, env_fn, on_log) as run:
+        args, envs = run.args, run.envs
+        agent = run.prepare(Agent(args, envs.spaces))
+        target = copy.deepcopy(agent)
+        kind = Adam if args.optimizer == "adam" else RMSprop
+        optimizer = kind(agent.parameters(), args.learning_rate, args.max_grad_norm)
+        replay = Replay(args, envs.spaces, run.device)
+        run.begin(target=target, optimizer=optimizer, replay=replay)
+        warm_up = min(args.learning_starts, args.total_timesteps // 2)
 
+        replay.see(envs.obs)
+        while run.going():
+            before, rate_factor, losses = envs.steps, run.rate_factor(), {}
+            agent.epsilon = 1.0 if before < warm_up else epsilon_at(before, args)
+            action = agent.act(envs.obs, explore=True)
+            replay.add(action, envs.step(action))
 
-def td_target(reward: Tensor, discount: Tensor, next_q: Tensor, next_legal: Tensor) -> Tensor:
-    """Reward [B] plus the discounted value of the best legal action in next_q [B, A]."""
-    return reward + discount * next_q.masked_fill(~next_legal, ILLEGAL).amax(dim=1)
-
-
-def n_step_return(
-    reward: np.ndarray, terminated: np.ndarray, real: np.ndarray, gamma: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Sum windows of steps [B, n], each up to its first step that is not real.
-
-    Gives the discounted reward, the discount of the value after it and the steps taken, each [B].
-    """
-    taken = np.logical_and.accumulate(real, axis=1)
-    length = taken.sum(axis=1)
-    powers = gamma ** np.arange(real.shape[1] + 1, dtype=np.float32)
-    # Only termination drops the bootstrap: the state at a time limit still has a value.
-    discount = powers[length] * ~(terminated & taken).any(axis=1)
-    return (reward * taken) @ powers[:-1], discount, length
+            if envs.steps >= warm_up:
+                for _ in range(crossings(before, envs.steps, args.train_frequency)):
+                    batch = replay.sample()
+                    agent.encoder.observe(batch.obs)  # the replay is raw, so scaling may change
+                    losses = update(agent, target, optimizer, batch, args, rate_factor)
+                for _ in range(crossings(before, envs.steps, args.target_network_frequency)):
+                    sync_target(agent, target, args.tau)
+            rates = {"epsilon": agent.epsilon, "learning_rate": optimizer.rate * rate_factor}
+            run.end_turn(losses | rates)
+        return run.finish()
 
 
 def epsilon_at(step: int, args: Args) -> float:
@@ -152,34 +136,31 @@ def epsilon_at(step: int, args: Args) -> float:
     return args.start_e + (args.end_e - args.start_e) * step / duration
 
 
-class Agent(nn.Module):
-    def __init__(self, args: Args, spaces: Spaces) -> None:
-        super().__init__()
-        others = "ppo.py, vpg.py or reinforce.py"
-        require(not spaces.continuous, f"Q-learning needs discrete actions: for a Box use {others}")
-        self.encoder = Encoder(spaces, args.normalize_obs)
-        self.net = nn.Sequential()
-        sizes = (self.encoder.size, *args.hidden_sizes)
-        for inputs, outputs in pairwise(sizes):
-            self.net.append(nn.Linear(inputs, outputs))
-            if args.layer_norm:
-                self.net.append(nn.LayerNorm(outputs))
-            self.net.append(nn.ReLU(inplace=True))
-        self.net.append(nn.Linear(sizes[-1], spaces.action_size))
-        self.epsilon = args.end_e
+def update(
+    agent: Agent, target: Agent, optimizer: Adam, batch: Batch, args: Args, rate_factor: float = 1.0
+) -> dict[str, Tensor]:
+    """One gradient step of Q towards its TD target."""
+    with torch.no_grad():
+        next_q = target(batch.next_obs)
+        goal = td_target(batch.reward, batch.discount, next_q, batch.next_obs.mask)
+    q = agent(batch.obs).gather(1, batch.action[:, None]).squeeze(1)
+    td_loss = F.mse_loss(q, goal) if args.loss == "mse" else F.huber_loss(q, goal)
+    optimizer.minimize(td_loss, rate_factor)
+    return {"td_loss": td_loss.detach(), "q_value": q.detach().mean()}
 
-    def forward(self, obs: Obs) -> Tensor:
-        """The value [B, A] of each action."""
-        return self.net(self.encoder(obs))
 
-    @torch.inference_mode()
-    def act(self, obs: Obs, explore: bool = False) -> Tensor:
-        """The best legal action [B]; when exploring, a random legal one with chance epsilon."""
-        q = self(obs)
-        if explore and self.epsilon:
-            at_random = torch.rand(len(q), 1, device=q.device) < self.epsilon
-            q = torch.where(at_random, torch.rand_like(q), q)  # any legal action may then be best
-        return torch.where(obs.mask, q, ILLEGAL).argmax(dim=1)
+def td_target(reward: Tensor, discount: Tensor, next_q: Tensor, next_legal: Tensor) -> Tensor:
+    """Reward [B] plus the discounted value of the best legal action in next_q [B, A]."""
+    return reward + discount * next_q.masked_fill(~next_legal, ILLEGAL).amax(dim=1)
+
+
+@torch.no_grad()
+def sync_target(agent: Agent, target: Agent, tau: float) -> None:
+    """Move the target's weights the share tau of the way to the agent's, and copy its scaling."""
+    for old, new in zip(target.parameters(), agent.parameters(), strict=True):
+        old.lerp_(new, tau)
+    for old_buffer, new_buffer in zip(target.buffers(), agent.buffers(), strict=True):
+        old_buffer.copy_(new_buffer)
 
 
 class Batch(NamedTuple):
@@ -256,57 +237,49 @@ class Replay:
         refill_replay(self, state)
 
 
-def update(
-    agent: Agent, target: Agent, optimizer: Adam, batch: Batch, args: Args, rate_factor: float = 1.0
-) -> dict[str, Tensor]:
-    """One gradient step of Q towards its TD target."""
-    with torch.no_grad():
-        next_q = target(batch.next_obs)
-        goal = td_target(batch.reward, batch.discount, next_q, batch.next_obs.mask)
-    q = agent(batch.obs).gather(1, batch.action[:, None]).squeeze(1)
-    td_loss = F.mse_loss(q, goal) if args.loss == "mse" else F.huber_loss(q, goal)
-    optimizer.minimize(td_loss, rate_factor)
-    return {"td_loss": td_loss.detach(), "q_value": q.detach().mean()}
+def n_step_return(
+    reward: np.ndarray, terminated: np.ndarray, real: np.ndarray, gamma: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sum windows of steps [B, n], each up to its first step that is not real.
+
+    Gives the discounted reward, the discount of the value after it and the steps taken, each [B].
+    """
+    taken = np.logical_and.accumulate(real, axis=1)
+    length = taken.sum(axis=1)
+    powers = gamma ** np.arange(real.shape[1] + 1, dtype=np.float32)
+    # Only termination drops the bootstrap: the state at a time limit still has a value.
+    discount = powers[length] * ~(terminated & taken).any(axis=1)
+    return (reward * taken) @ powers[:-1], discount, length
 
 
-@torch.no_grad()
-def sync_target(agent: Agent, target: Agent, tau: float) -> None:
-    """Move the target's weights the share tau of the way to the agent's, and copy its scaling."""
-    for old, new in zip(target.parameters(), agent.parameters(), strict=True):
-        old.lerp_(new, tau)
-    for old_buffer, new_buffer in zip(target.buffers(), agent.buffers(), strict=True):
-        old_buffer.copy_(new_buffer)
+class Agent(nn.Module):
+    def __init__(self, args: Args, spaces: Spaces) -> None:
+        super().__init__()
+        others = "ppo.py, vpg.py or reinforce.py"
+        require(not spaces.continuous, f"Q-learning needs discrete actions: for a Box use {others}")
+        self.encoder = Encoder(spaces, args.normalize_obs)
+        self.net = nn.Sequential()
+        sizes = (self.encoder.size, *args.hidden_sizes)
+        for inputs, outputs in pairwise(sizes):
+            self.net.append(nn.Linear(inputs, outputs))
+            if args.layer_norm:
+                self.net.append(nn.LayerNorm(outputs))
+            self.net.append(nn.ReLU(inplace=True))
+        self.net.append(nn.Linear(sizes[-1], spaces.action_size))
+        self.epsilon = args.end_e
 
+    def forward(self, obs: Obs) -> Tensor:
+        """The value [B, A] of each action."""
+        return self.net(self.encoder(obs))
 
-def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) -> Result:
-    """Train on args.env_id, or on what env_fn makes. on_log gets each row of the log."""
-    with open_run(args, env_fn, on_log) as run:
-        args, envs = run.args, run.envs
-        agent = run.prepare(Agent(args, envs.spaces))
-        target = copy.deepcopy(agent)
-        kind = Adam if args.optimizer == "adam" else RMSprop
-        optimizer = kind(agent.parameters(), args.learning_rate, args.max_grad_norm)
-        replay = Replay(args, envs.spaces, run.device)
-        run.begin(target=target, optimizer=optimizer, replay=replay)
-        warm_up = min(args.learning_starts, args.total_timesteps // 2)
-
-        replay.see(envs.obs)
-        while run.going():
-            before, rate_factor, losses = envs.steps, run.rate_factor(), {}
-            agent.epsilon = 1.0 if before < warm_up else epsilon_at(before, args)
-            action = agent.act(envs.obs, explore=True)
-            replay.add(action, envs.step(action))
-
-            if envs.steps >= warm_up:
-                for _ in range(crossings(before, envs.steps, args.train_frequency)):
-                    batch = replay.sample()
-                    agent.encoder.observe(batch.obs)  # the replay is raw, so scaling may change
-                    losses = update(agent, target, optimizer, batch, args, rate_factor)
-                for _ in range(crossings(before, envs.steps, args.target_network_frequency)):
-                    sync_target(agent, target, args.tau)
-            rates = {"epsilon": agent.epsilon, "learning_rate": optimizer.rate * rate_factor}
-            run.end_turn(losses | rates)
-        return run.finish()
+    @torch.inference_mode()
+    def act(self, obs: Obs, explore: bool = False) -> Tensor:
+        """The best legal action [B]; when exploring, a random legal one with chance epsilon."""
+        q = self(obs)
+        if explore and self.epsilon:
+            at_random = torch.rand(len(q), 1, device=q.device) < self.epsilon
+            q = torch.where(at_random, torch.rand_like(q), q)  # any legal action may then be best
+        return torch.where(obs.mask, q, ILLEGAL).argmax(dim=1)
 
 
 # ==================================================================================================
@@ -360,11 +333,47 @@ Count = Annotated[int, flag_type("INT", parse_count)]  # takes 1e6
 Json = Annotated[dict[str, Any], flag_type("JSON", json.loads)]
 
 
+@dataclass
+class Args(Hyperparameters):
+    """Train a Q-learning agent on a gymnasium env with discrete actions."""
+
+    env_id: str = "CartPole-v1"  # a gymnasium id, or my_module:MyEnv-v0
+    env_kwargs: Json = field(default_factory=dict)  # arguments for the env
+    max_episode_steps: Count | None = None  # a time limit in place of the env's own
+    vector_mode: Literal["auto", "sync", "async"] = "auto"  # auto: the env's native form, or sync
+    seed: int = 1  # seeds all randomness
+    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: a GPU for frames, else the CPU
+    threads: int = 0  # torch threads; 0: every core for frames, else one
+    eval_episodes: Count = 20  # episodes per evaluation; 0: none
+    eval_every: Count = 0  # env steps between evaluations; 0: only at the end
+    target_return: float | None = None  # stop once an evaluation reaches this
+    run_dir: str | None = None  # the run's folder, by default a new one under runs/
+    checkpoint_seconds: float = 120.0  # time between checkpoints
+    tensorboard: bool = False  # also log to TensorBoard, in the run's folder
+    resume: str | None = None  # a run folder to go on with; typed flags override its own
+    init_from: str | None = None  # a policy.pt to start from, with its env and network
+    evaluate: str | None = None  # a policy.pt to evaluate, with no training
+    render: bool = False  # show the episodes of --evaluate
+
+    def __post_init__(self) -> None:
+        check_run_flags(self)
+        check_range(self, 0, math.inf, "eval_every")
+        self.check()
+
+    __slots__ = ("given",)
+
+    def __new__(cls, *_: Any, **keywords: Any) -> Args:
+        """Note which flags were given: they override a saved run's, even at their defaults."""
+        args: Any = super().__new__(cls)
+        args.given = set(keywords)
+        return args
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def check_range(args: Args, low: float, high: float, *names: str) -> None:
+def check_range(args: object, low: float, high: float, *names: str) -> None:
     """Refuse a field outside [low, high], unless it is None."""
     allowed = f"at least {low}" if high == math.inf else f"between {low} and {high}"
     for name in names:

@@ -62,8 +62,8 @@ ILLEGAL = -1e30  # the logit of a masked action: finite, because 0 * -inf is NaN
 
 
 @dataclass
-class Args:
-    """Train a PPO agent on a gymnasium env."""
+class Hyperparameters:
+    """The algorithm's own flags. Args, below the divider, adds those of the run."""
 
     total_timesteps: Count = 80_000  # env steps to train for, rounded up to a whole rollout
     num_envs: int = 32  # envs stepped side by side
@@ -83,38 +83,53 @@ class Args:
     normalize_obs: bool = True  # standardise vector observations by running statistics
     scale_rewards: bool = True  # let the critic work in standardised units, whatever the rewards
 
-    env_id: str = "CartPole-v1"  # a gymnasium id, or my_module:MyEnv-v0
-    env_kwargs: Json = field(default_factory=dict)  # arguments for the env
-    max_episode_steps: Count | None = None  # a time limit in place of the env's own
-    vector_mode: Literal["auto", "sync", "async"] = "auto"  # auto: the env's native form, or sync
-    seed: int = 1  # seeds all randomness
-    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: a GPU for frames, else the CPU
-    threads: int = 0  # torch threads; 0: every core for frames, else one
-    eval_episodes: Count = 20  # episodes per evaluation; 0: none
-    eval_every: Count = 0  # env steps between evaluations; 0: only at the end
-    target_return: float | None = None  # stop once an evaluation reaches this
-    run_dir: str | None = None  # the run's folder, by default a new one under runs/
-    checkpoint_seconds: float = 120.0  # time between checkpoints
-    tensorboard: bool = False  # also log to TensorBoard, in the run's folder
-    resume: str | None = None  # a run folder to go on with; typed flags override its own
-    init_from: str | None = None  # a policy.pt to start from, with its env and network
-    evaluate: str | None = None  # a policy.pt to evaluate, with no training
-    render: bool = False  # show the episodes of --evaluate
-
-    def __post_init__(self) -> None:
-        check_run_flags(self)
+    def check(self) -> None:
         check_range(self, 0, 1, "gamma", "gae_lambda")
         check_range(self, 0, math.inf, "clip_coef", "ent_coef", "vf_coef", "target_kl")
-        check_range(self, 0, math.inf, "total_timesteps", "eval_every")
+        check_range(self, 0, math.inf, "total_timesteps")
         check_range(self, 1, math.inf, "num_steps", "update_epochs", "num_minibatches")
 
-    __slots__ = ("__dict__", "given")
 
-    def __new__(cls, *_: Any, **keywords: Any) -> Args:
-        """Note which flags were given: they override a saved run's, even at their defaults."""
-        args: Any = super().__new__(cls)
-        args.given = set(keywords)
-        return args
+def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) -> Result:
+    """Train on args.env_id, or on what env_fn makes. on_log gets each row of the log."""
+    with open_run(args, env_fn, on_log) as run:
+        args, envs = run.args, run.envs
+        agent = run.prepare(Agent(args, envs.spaces))
+        optimizer = Adam(agent.parameters(), args.learning_rate, args.max_grad_norm)
+        run.begin(optimizer=optimizer)
+
+        while run.going():
+            rate_factor = run.rate_factor()
+            batch = collect(agent, envs, args)
+            if args.scale_rewards:
+                agent.critic.rescale(batch.returns, batch.advantage)
+            losses = update(agent, optimizer, batch, args, rate_factor)
+            agent.encoder.observe(batch.obs)  # only now: the ratio must start from 1
+            run.end_turn(losses | {"learning_rate": optimizer.rate * rate_factor})
+        return run.finish()
+
+
+@torch.no_grad()
+def collect(agent: Agent, envs: Envs, args: Args) -> Batch:
+    """Play num_steps in each env with the actor alone, then value all the states at once."""
+    start, actions, steps = envs.obs, [], []
+    # If every env has just ended, the first step only resets them, so one more is played.
+    length = args.num_steps if envs.playing.any() else args.num_steps + 1
+    for noise in agent.head.noise(length, envs.count, envs.spaces.action_size, device=envs.device):
+        actions.append(agent(envs.obs, noise))
+        steps.append(envs.step(actions[-1]))
+    obs = join([start, *(step.obs for step in steps)])  # [(T + 1) * N], so row t + 1 follows row t
+    reward, terminated, ended, real = outcomes(steps)  # each [T, N]
+
+    features = agent.encoder(obs)
+    value = agent.critic(features).view(-1, envs.count)
+    advantage = gae(reward, value, terminated, ended, args.gamma, args.gae_lambda)
+    returns = advantage + value[:-1]
+
+    keep = real.flatten().nonzero().squeeze(1)  # a step that only resets an env teaches nothing
+    obs, action = obs.rows(keep), torch.cat(actions)[keep]
+    log_prob, _ = agent.head.score(agent.actor(features[keep]), obs.mask, action)
+    return Batch(obs, action, log_prob, advantage.flatten()[keep], returns.flatten()[keep])
 
 
 def gae(
@@ -129,8 +144,36 @@ def gae(
     return torch.stack(advantage)
 
 
-def standardize(values: Tensor) -> Tensor:
-    return (values - values.mean()) / (values.std(correction=0) + 1e-8)
+def update(
+    agent: Agent, optimizer: Adam, batch: Batch, args: Args, rate_factor: float = 1.0
+) -> dict[str, Tensor]:
+    """A few epochs of minibatch steps on one rollout. Gives the last minibatch's losses."""
+    epochs, ent_coef = epochs_and_bonus(args, isinstance(agent.head, Gaussian))
+    batch = batch._replace(advantage=standardize(batch.advantage))
+    size = len(batch.action)
+    for _ in range(epochs):
+        order = torch.randperm(size, device=batch.action.device)
+        for rows in order.tensor_split(min(args.num_minibatches, size)):
+            obs, action, old_log_prob, advantage, returns = batch.rows(rows)
+            features = agent.encoder(obs)
+            log_prob, entropy = agent.head.score(agent.actor(features), obs.mask, action)
+            log_ratio = log_prob - old_log_prob
+
+            policy_loss = ppo_loss(log_ratio, advantage, args.clip_coef)
+            value_loss = agent.critic.loss(features, returns)
+            loss = policy_loss + args.vf_coef * value_loss
+            if ent_coef:
+                loss = loss - ent_coef * entropy.mean()
+            optimizer.minimize(loss, rate_factor)
+        kl = approx_kl(log_ratio.detach())
+        if args.target_kl is not None and kl > args.target_kl:
+            break
+    return {
+        "policy_loss": policy_loss.detach(),
+        "value_loss": value_loss.detach(),
+        "entropy": entropy.detach().mean(),
+        "approx_kl": kl,
+    }
 
 
 def ppo_loss(log_ratio: Tensor, advantage: Tensor, clip_coef: float) -> Tensor:
@@ -140,9 +183,54 @@ def ppo_loss(log_ratio: Tensor, advantage: Tensor, clip_coef: float) -> Tensor:
     return -torch.minimum(ratio * advantage, clipped * advantage).mean()
 
 
+def standardize(values: Tensor) -> Tensor:
+    return (values - values.mean()) / (values.std(correction=0) + 1e-8)
+
+
 def approx_kl(log_ratio: Tensor) -> Tensor:
     """An estimate of KL(pi_old, pi) that is never negative."""
     return (log_ratio.expm1() - log_ratio).mean()
+
+
+def epochs_and_bonus(args: Args, continuous: bool) -> tuple[int, float]:
+    """A Gaussian needs more passes than a softmax, and an entropy bonus only keeps it wide."""
+    epochs, ent_coef = (8, 0.0) if continuous else (4, 0.01)
+    if args.update_epochs is not None:
+        epochs = args.update_epochs
+    if args.ent_coef is not None:
+        ent_coef = args.ent_coef
+    return epochs, ent_coef
+
+
+class Batch(NamedTuple):
+    """The real transitions of one rollout, [B] each."""
+
+    obs: Obs
+    action: Tensor  # as drawn: only what the env gets is clipped to its bounds
+    log_prob: Tensor  # under the policy that played
+    advantage: Tensor
+    returns: Tensor  # the critic's target
+
+    def rows(self, index: Tensor) -> Batch:
+        return Batch(self.obs.rows(index), *(part.index_select(0, index) for part in self[1:]))
+
+
+class Agent(nn.Module):
+    def __init__(self, args: Args, spaces: Spaces) -> None:
+        super().__init__()
+        self.encoder = Encoder(spaces, args.normalize_obs)
+        self.actor = mlp(self.encoder.size, args.hidden_sizes, spaces.action_size, gain=0.01)
+        self.head = Gaussian(spaces) if spaces.continuous else Categorical()
+        self.critic = Critic(self.encoder.size, args.hidden_sizes)
+
+    def forward(self, obs: Obs, noise: Tensor | float = 0.0) -> Tensor:
+        """Actions, [B] or [B, A]: the most likely ones, or with the head's noise, drawn ones."""
+        return self.head(self.actor(self.encoder(obs)), obs.mask, noise)
+
+    @torch.no_grad()
+    def act(self, obs: Obs, explore: bool = False) -> Tensor:
+        noise = self.head.noise(*obs.mask.shape, device=obs.mask.device) if explore else 0.0
+        return self(obs, noise)
 
 
 class Categorical(nn.Module):
@@ -215,121 +303,6 @@ class Critic(nn.Module):
             parameter.mul_(old_std / self.returns.std)
 
 
-class Agent(nn.Module):
-    def __init__(self, args: Args, spaces: Spaces) -> None:
-        super().__init__()
-        self.encoder = Encoder(spaces, args.normalize_obs)
-        self.actor = mlp(self.encoder.size, args.hidden_sizes, spaces.action_size, gain=0.01)
-        self.head = Gaussian(spaces) if spaces.continuous else Categorical()
-        self.critic = Critic(self.encoder.size, args.hidden_sizes)
-
-    def forward(self, obs: Obs, noise: Tensor | float = 0.0) -> Tensor:
-        """Actions, [B] or [B, A]: the most likely ones, or with the head's noise, drawn ones."""
-        return self.head(self.actor(self.encoder(obs)), obs.mask, noise)
-
-    @torch.no_grad()
-    def act(self, obs: Obs, explore: bool = False) -> Tensor:
-        noise = self.head.noise(*obs.mask.shape, device=obs.mask.device) if explore else 0.0
-        return self(obs, noise)
-
-
-class Batch(NamedTuple):
-    """The real transitions of one rollout, [B] each."""
-
-    obs: Obs
-    action: Tensor  # as drawn: only what the env gets is clipped to its bounds
-    log_prob: Tensor  # under the policy that played
-    advantage: Tensor
-    returns: Tensor  # the critic's target
-
-    def rows(self, index: Tensor) -> Batch:
-        return Batch(self.obs.rows(index), *(part.index_select(0, index) for part in self[1:]))
-
-
-@torch.no_grad()
-def collect(agent: Agent, envs: Envs, args: Args) -> Batch:
-    """Play num_steps in each env with the actor alone, then value all the states at once."""
-    start, actions, steps = envs.obs, [], []
-    # If every env has just ended, the first step only resets them, so one more is played.
-    length = args.num_steps if envs.playing.any() else args.num_steps + 1
-    for noise in agent.head.noise(length, envs.count, envs.spaces.action_size, device=envs.device):
-        actions.append(agent(envs.obs, noise))
-        steps.append(envs.step(actions[-1]))
-    obs = join([start, *(step.obs for step in steps)])  # [(T + 1) * N], so row t + 1 follows row t
-    reward, terminated, ended, real = outcomes(steps)  # each [T, N]
-
-    features = agent.encoder(obs)
-    value = agent.critic(features).view(-1, envs.count)
-    advantage = gae(reward, value, terminated, ended, args.gamma, args.gae_lambda)
-    returns = advantage + value[:-1]
-
-    keep = real.flatten().nonzero().squeeze(1)  # a step that only resets an env teaches nothing
-    obs, action = obs.rows(keep), torch.cat(actions)[keep]
-    log_prob, _ = agent.head.score(agent.actor(features[keep]), obs.mask, action)
-    return Batch(obs, action, log_prob, advantage.flatten()[keep], returns.flatten()[keep])
-
-
-def epochs_and_bonus(args: Args, continuous: bool) -> tuple[int, float]:
-    """A Gaussian needs more passes than a softmax, and an entropy bonus only keeps it wide."""
-    epochs, ent_coef = (8, 0.0) if continuous else (4, 0.01)
-    if args.update_epochs is not None:
-        epochs = args.update_epochs
-    if args.ent_coef is not None:
-        ent_coef = args.ent_coef
-    return epochs, ent_coef
-
-
-def update(
-    agent: Agent, optimizer: Adam, batch: Batch, args: Args, rate_factor: float = 1.0
-) -> dict[str, Tensor]:
-    """A few epochs of minibatch steps on one rollout. Gives the last minibatch's losses."""
-    epochs, ent_coef = epochs_and_bonus(args, isinstance(agent.head, Gaussian))
-    batch = batch._replace(advantage=standardize(batch.advantage))
-    size = len(batch.action)
-    for _ in range(epochs):
-        order = torch.randperm(size, device=batch.action.device)
-        for rows in order.tensor_split(min(args.num_minibatches, size)):
-            obs, action, old_log_prob, advantage, returns = batch.rows(rows)
-            features = agent.encoder(obs)
-            log_prob, entropy = agent.head.score(agent.actor(features), obs.mask, action)
-            log_ratio = log_prob - old_log_prob
-
-            policy_loss = ppo_loss(log_ratio, advantage, args.clip_coef)
-            value_loss = agent.critic.loss(features, returns)
-            loss = policy_loss + args.vf_coef * value_loss
-            if ent_coef:
-                loss = loss - ent_coef * entropy.mean()
-            optimizer.minimize(loss, rate_factor)
-        kl = approx_kl(log_ratio.detach())
-        if args.target_kl is not None and kl > args.target_kl:
-            break
-    return {
-        "policy_loss": policy_loss.detach(),
-        "value_loss": value_loss.detach(),
-        "entropy": entropy.detach().mean(),
-        "approx_kl": kl,
-    }
-
-
-def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) -> Result:
-    """Train on args.env_id, or on what env_fn makes. on_log gets each row of the log."""
-    with open_run(args, env_fn, on_log) as run:
-        args, envs = run.args, run.envs
-        agent = run.prepare(Agent(args, envs.spaces))
-        optimizer = Adam(agent.parameters(), args.learning_rate, args.max_grad_norm)
-        run.begin(optimizer=optimizer)
-
-        while run.going():
-            rate_factor = run.rate_factor()
-            batch = collect(agent, envs, args)
-            if args.scale_rewards:
-                agent.critic.rescale(batch.returns, batch.advantage)
-            losses = update(agent, optimizer, batch, args, rate_factor)
-            agent.encoder.observe(batch.obs)  # only now: the ratio must start from 1
-            run.end_turn(losses | {"learning_rate": optimizer.rate * rate_factor})
-        return run.finish()
-
-
 # ==================================================================================================
 # The algorithm ends here. The rest is plumbing: flags, networks, spaces, envs, files and the run.
 # ==================================================================================================
@@ -381,11 +354,47 @@ Count = Annotated[int, flag_type("INT", parse_count)]  # takes 1e6
 Json = Annotated[dict[str, Any], flag_type("JSON", json.loads)]
 
 
+@dataclass
+class Args(Hyperparameters):
+    """Train a PPO agent on a gymnasium env."""
+
+    env_id: str = "CartPole-v1"  # a gymnasium id, or my_module:MyEnv-v0
+    env_kwargs: Json = field(default_factory=dict)  # arguments for the env
+    max_episode_steps: Count | None = None  # a time limit in place of the env's own
+    vector_mode: Literal["auto", "sync", "async"] = "auto"  # auto: the env's native form, or sync
+    seed: int = 1  # seeds all randomness
+    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: a GPU for frames, else the CPU
+    threads: int = 0  # torch threads; 0: every core for frames, else one
+    eval_episodes: Count = 20  # episodes per evaluation; 0: none
+    eval_every: Count = 0  # env steps between evaluations; 0: only at the end
+    target_return: float | None = None  # stop once an evaluation reaches this
+    run_dir: str | None = None  # the run's folder, by default a new one under runs/
+    checkpoint_seconds: float = 120.0  # time between checkpoints
+    tensorboard: bool = False  # also log to TensorBoard, in the run's folder
+    resume: str | None = None  # a run folder to go on with; typed flags override its own
+    init_from: str | None = None  # a policy.pt to start from, with its env and network
+    evaluate: str | None = None  # a policy.pt to evaluate, with no training
+    render: bool = False  # show the episodes of --evaluate
+
+    def __post_init__(self) -> None:
+        check_run_flags(self)
+        check_range(self, 0, math.inf, "eval_every")
+        self.check()
+
+    __slots__ = ("given",)
+
+    def __new__(cls, *_: Any, **keywords: Any) -> Args:
+        """Note which flags were given: they override a saved run's, even at their defaults."""
+        args: Any = super().__new__(cls)
+        args.given = set(keywords)
+        return args
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def check_range(args: Args, low: float, high: float, *names: str) -> None:
+def check_range(args: object, low: float, high: float, *names: str) -> None:
     """Refuse a field outside [low, high], unless it is None."""
     allowed = f"at least {low}" if high == math.inf else f"between {low} and {high}"
     for name in names:

@@ -62,8 +62,8 @@ ILLEGAL = -1e30  # the logit of a masked action: finite, because 0 * -inf is NaN
 
 
 @dataclass
-class Args:
-    """Train a REINFORCE agent on a gymnasium env."""
+class Hyperparameters:
+    """The algorithm's own flags. Args, below the divider, adds those of the run."""
 
     total_timesteps: Count = 200_000  # env steps to train for, rounded up to a whole batch
     num_envs: int = 16  # envs stepped side by side; each plays one episode of a batch
@@ -77,36 +77,46 @@ class Args:
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the actor
     normalize_obs: bool = True  # standardise vector observations by running statistics
 
-    env_id: str = "CartPole-v1"  # a gymnasium id, or my_module:MyEnv-v0
-    env_kwargs: Json = field(default_factory=dict)  # arguments for the env
-    max_episode_steps: Count | None = None  # a time limit in place of the env's own
-    vector_mode: Literal["auto", "sync", "async"] = "auto"  # auto: the env's native form, or sync
-    seed: int = 1  # seeds all randomness
-    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: a GPU for frames, else the CPU
-    threads: int = 0  # torch threads; 0: every core for frames, else one
-    eval_episodes: Count = 20  # episodes per evaluation; 0: none
-    eval_every: Count = 0  # env steps between evaluations; 0: only at the end
-    target_return: float | None = None  # stop once an evaluation reaches this
-    run_dir: str | None = None  # the run's folder, by default a new one under runs/
-    checkpoint_seconds: float = 120.0  # time between checkpoints
-    tensorboard: bool = False  # also log to TensorBoard, in the run's folder
-    resume: str | None = None  # a run folder to go on with; typed flags override its own
-    init_from: str | None = None  # a policy.pt to start from, with its env and network
-    evaluate: str | None = None  # a policy.pt to evaluate, with no training
-    render: bool = False  # show the episodes of --evaluate
-
-    def __post_init__(self) -> None:
-        check_run_flags(self)
+    def check(self) -> None:
         check_range(self, 0, 1, "gamma")
-        check_range(self, 0, math.inf, "ent_coef", "total_timesteps", "eval_every")
+        check_range(self, 0, math.inf, "ent_coef", "total_timesteps")
 
-    __slots__ = ("__dict__", "given")
 
-    def __new__(cls, *_: Any, **keywords: Any) -> Args:
-        """Note which flags were given: they override a saved run's, even at their defaults."""
-        args: Any = super().__new__(cls)
-        args.given = set(keywords)
-        return args
+def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) -> Result:
+    """Train on args.env_id, or on what env_fn makes. on_log gets each row of the log."""
+    with open_run(args, env_fn, on_log) as run:
+        args, envs = run.args, run.envs
+        agent = run.prepare(Agent(args, envs.spaces))
+        # Steps are few and large, so Adam's usual momentum would carry the policy too far.
+        optimizer = Adam(agent.parameters(), args.learning_rate, args.max_grad_norm, momentum=0.5)
+        run.begin(optimizer=optimizer)
+
+        while run.going():
+            rate_factor = run.rate_factor()
+            batch = collect(agent, envs, args)
+            losses = update(agent, optimizer, batch, args, rate_factor)
+            agent.encoder.observe(batch.obs)  # only now: the gradient is of the policy that played
+            run.end_turn(losses | {"learning_rate": optimizer.rate * rate_factor})
+        return run.finish()
+
+
+@torch.no_grad()
+def collect(agent: Agent, envs: Envs, args: Args) -> Batch:
+    """Play one episode in each env."""
+    envs.reset(once=True)
+    start, actions, steps = envs.obs, [], []
+    while envs.playing.any():
+        actions.append(agent.act(envs.obs, explore=True))
+        steps.append(envs.step(actions[-1]))
+    obs = join([start, *(step.obs for step in steps[:-1])])  # [T * N]
+    reward, _, ended, real = outcomes(steps)  # each [T, N]
+
+    returns = discounted_returns(reward, ended, args.gamma)
+    if not args.reward_to_go:
+        returns = returns[0].expand_as(returns)
+    weight = subtract_baseline(returns, real) if args.baseline and envs.count > 1 else returns
+    keep = real.flatten().nonzero().squeeze(1)  # envs that finished early only waited
+    return Batch(obs.rows(keep), torch.cat(actions)[keep], weight.flatten()[keep])
 
 
 def discounted_returns(reward: Tensor, ended: Tensor, gamma: float) -> Tensor:
@@ -124,9 +134,45 @@ def subtract_baseline(returns: Tensor, real: Tensor) -> Tensor:
     return gain / (gain[real].std(correction=0) + 1e-8)
 
 
+def update(
+    agent: Agent, optimizer: Adam, batch: Batch, args: Args, rate_factor: float = 1.0
+) -> dict[str, Tensor]:
+    """One gradient step on one batch."""
+    outputs = agent.actor(agent.encoder(batch.obs))
+    log_prob, entropy = agent.head.score(outputs, batch.obs.mask, batch.action)
+    policy_loss = policy_gradient_loss(log_prob, batch.weight)
+    optimizer.minimize(policy_loss - args.ent_coef * entropy.mean(), rate_factor)
+    return {"policy_loss": policy_loss.detach(), "entropy": entropy.detach().mean()}
+
+
 def policy_gradient_loss(log_prob: Tensor, weight: Tensor) -> Tensor:
     """A loss whose descent makes each action [B] more likely in proportion to its weight [B]."""
     return -(log_prob * weight).mean()
+
+
+class Batch(NamedTuple):
+    """The steps of N whole episodes, [B] each."""
+
+    obs: Obs
+    action: Tensor  # as drawn: only what the env gets is clipped to its bounds
+    weight: Tensor  # the return, or how it compares
+
+
+class Agent(nn.Module):
+    def __init__(self, args: Args, spaces: Spaces) -> None:
+        super().__init__()
+        self.encoder = Encoder(spaces, args.normalize_obs)
+        self.actor = mlp(self.encoder.size, args.hidden_sizes, spaces.action_size, gain=0.01)
+        self.head = Gaussian(spaces) if spaces.continuous else Categorical()
+
+    def forward(self, obs: Obs, noise: Tensor | float = 0.0) -> Tensor:
+        """Actions, [B] or [B, A]: the most likely ones, or with the head's noise, drawn ones."""
+        return self.head(self.actor(self.encoder(obs)), obs.mask, noise)
+
+    @torch.no_grad()
+    def act(self, obs: Obs, explore: bool = False) -> Tensor:
+        noise = self.head.noise(*obs.mask.shape, device=obs.mask.device) if explore else 0.0
+        return self(obs, noise)
 
 
 class Categorical(nn.Module):
@@ -169,79 +215,6 @@ class Gaussian(nn.Module):
         log_norm = (self.log_std + self.radius.log() + math.log(2 * math.pi) / 2).sum()
         entropy = log_norm + z.shape[1] / 2
         return -z.square().sum(dim=1) / 2 - log_norm, entropy.expand(len(z))
-
-
-class Agent(nn.Module):
-    def __init__(self, args: Args, spaces: Spaces) -> None:
-        super().__init__()
-        self.encoder = Encoder(spaces, args.normalize_obs)
-        self.actor = mlp(self.encoder.size, args.hidden_sizes, spaces.action_size, gain=0.01)
-        self.head = Gaussian(spaces) if spaces.continuous else Categorical()
-
-    def forward(self, obs: Obs, noise: Tensor | float = 0.0) -> Tensor:
-        """Actions, [B] or [B, A]: the most likely ones, or with the head's noise, drawn ones."""
-        return self.head(self.actor(self.encoder(obs)), obs.mask, noise)
-
-    @torch.no_grad()
-    def act(self, obs: Obs, explore: bool = False) -> Tensor:
-        noise = self.head.noise(*obs.mask.shape, device=obs.mask.device) if explore else 0.0
-        return self(obs, noise)
-
-
-class Batch(NamedTuple):
-    """The steps of N whole episodes, [B] each."""
-
-    obs: Obs
-    action: Tensor  # as drawn: only what the env gets is clipped to its bounds
-    weight: Tensor  # the return, or how it compares
-
-
-@torch.no_grad()
-def collect(agent: Agent, envs: Envs, args: Args) -> Batch:
-    """Play one episode in each env."""
-    envs.reset(once=True)
-    start, actions, steps = envs.obs, [], []
-    while envs.playing.any():
-        actions.append(agent.act(envs.obs, explore=True))
-        steps.append(envs.step(actions[-1]))
-    obs = join([start, *(step.obs for step in steps[:-1])])  # [T * N]
-    reward, _, ended, real = outcomes(steps)  # each [T, N]
-
-    returns = discounted_returns(reward, ended, args.gamma)
-    if not args.reward_to_go:
-        returns = returns[0].expand_as(returns)
-    weight = subtract_baseline(returns, real) if args.baseline and envs.count > 1 else returns
-    keep = real.flatten().nonzero().squeeze(1)  # envs that finished early only waited
-    return Batch(obs.rows(keep), torch.cat(actions)[keep], weight.flatten()[keep])
-
-
-def update(
-    agent: Agent, optimizer: Adam, batch: Batch, args: Args, rate_factor: float = 1.0
-) -> dict[str, Tensor]:
-    """One gradient step on one batch."""
-    outputs = agent.actor(agent.encoder(batch.obs))
-    log_prob, entropy = agent.head.score(outputs, batch.obs.mask, batch.action)
-    policy_loss = policy_gradient_loss(log_prob, batch.weight)
-    optimizer.minimize(policy_loss - args.ent_coef * entropy.mean(), rate_factor)
-    return {"policy_loss": policy_loss.detach(), "entropy": entropy.detach().mean()}
-
-
-def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) -> Result:
-    """Train on args.env_id, or on what env_fn makes. on_log gets each row of the log."""
-    with open_run(args, env_fn, on_log) as run:
-        args, envs = run.args, run.envs
-        agent = run.prepare(Agent(args, envs.spaces))
-        # Steps are few and large, so Adam's usual momentum would carry the policy too far.
-        optimizer = Adam(agent.parameters(), args.learning_rate, args.max_grad_norm, momentum=0.5)
-        run.begin(optimizer=optimizer)
-
-        while run.going():
-            rate_factor = run.rate_factor()
-            batch = collect(agent, envs, args)
-            losses = update(agent, optimizer, batch, args, rate_factor)
-            agent.encoder.observe(batch.obs)  # only now: the gradient is of the policy that played
-            run.end_turn(losses | {"learning_rate": optimizer.rate * rate_factor})
-        return run.finish()
 
 
 # ==================================================================================================
@@ -295,11 +268,47 @@ Count = Annotated[int, flag_type("INT", parse_count)]  # takes 1e6
 Json = Annotated[dict[str, Any], flag_type("JSON", json.loads)]
 
 
+@dataclass
+class Args(Hyperparameters):
+    """Train a REINFORCE agent on a gymnasium env."""
+
+    env_id: str = "CartPole-v1"  # a gymnasium id, or my_module:MyEnv-v0
+    env_kwargs: Json = field(default_factory=dict)  # arguments for the env
+    max_episode_steps: Count | None = None  # a time limit in place of the env's own
+    vector_mode: Literal["auto", "sync", "async"] = "auto"  # auto: the env's native form, or sync
+    seed: int = 1  # seeds all randomness
+    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: a GPU for frames, else the CPU
+    threads: int = 0  # torch threads; 0: every core for frames, else one
+    eval_episodes: Count = 20  # episodes per evaluation; 0: none
+    eval_every: Count = 0  # env steps between evaluations; 0: only at the end
+    target_return: float | None = None  # stop once an evaluation reaches this
+    run_dir: str | None = None  # the run's folder, by default a new one under runs/
+    checkpoint_seconds: float = 120.0  # time between checkpoints
+    tensorboard: bool = False  # also log to TensorBoard, in the run's folder
+    resume: str | None = None  # a run folder to go on with; typed flags override its own
+    init_from: str | None = None  # a policy.pt to start from, with its env and network
+    evaluate: str | None = None  # a policy.pt to evaluate, with no training
+    render: bool = False  # show the episodes of --evaluate
+
+    def __post_init__(self) -> None:
+        check_run_flags(self)
+        check_range(self, 0, math.inf, "eval_every")
+        self.check()
+
+    __slots__ = ("given",)
+
+    def __new__(cls, *_: Any, **keywords: Any) -> Args:
+        """Note which flags were given: they override a saved run's, even at their defaults."""
+        args: Any = super().__new__(cls)
+        args.given = set(keywords)
+        return args
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def check_range(args: Args, low: float, high: float, *names: str) -> None:
+def check_range(args: object, low: float, high: float, *names: str) -> None:
     """Refuse a field outside [low, high], unless it is None."""
     allowed = f"at least {low}" if high == math.inf else f"between {low} and {high}"
     for name in names:

@@ -19,7 +19,8 @@ EXEMPT = {
     "ALGORITHM": ("names the script", []),
     "NETWORK": ("each family has its own network flags", [Q_LEARNERS, ["reinforce", "vpg", "ppo"]]),
     "ILLEGAL": ("a value or a logit", [Q_LEARNERS, ["reinforce", "vpg", "ppo", "bc"]]),
-    "Args": ("each algorithm has its own flags", [["dqn", "double_dqn"]]),
+    "Hyperparameters": ("each algorithm has its own flags", [["dqn", "double_dqn"]]),
+    "Args": ("its docstring names the algorithm", [Q_LEARNERS]),
     "Agent": ("the network", [["dqn", "double_dqn"], ACTOR_CRITICS]),
     "Batch": ("what an update needs", [Q_LEARNERS]),
     "td_target": ("the idea of Double DQN", [["double_dqn", "dueling_noisy_dqn"]]),
@@ -98,3 +99,10 @@ def test_each_script_imports_only_what_its_header_declares():
         )
         declared = {re.match(r"\w+", line)[0] for line in header["dependencies"]}
         assert imported - sys.stdlib_module_names == declared
+
+
+def test_the_algorithm_comes_first():
+    for source in read_sources().values():
+        spans = definitions(source)
+        assert spans["train"].start < 110
+        assert spans["Args"].start > source[: source.index("# =====")].count("\n")
