@@ -588,7 +588,7 @@ class RMSprop(Adam):
 
     def descend(self, grad: Tensor, rate: float) -> None:
         self.square.lerp_(grad.square(), 0.01)
-        self.weights.addcdiv_(grad, self.square.sqrt() + 1e-8, value=-rate)
+        self.weights.addcdiv_(grad * -rate, self.square.sqrt() + 1e-8)
 
 
 # --- Spaces ---------------------------------------------------------------------------------------

@@ -148,32 +148,34 @@ def update(
     agent: Agent, optimizer: Adam, batch: Batch, args: Args, rate_factor: float = 1.0
 ) -> dict[str, Tensor]:
     """A few epochs of minibatch steps on one rollout. Gives the last minibatch's losses."""
-    epochs, ent_coef = epochs_and_bonus(args, isinstance(agent.head, Gaussian))
+    epochs, _ = epochs_and_bonus(args, isinstance(agent.head, Gaussian))
     batch = batch._replace(advantage=standardize(batch.advantage))
     size = len(batch.action)
     for _ in range(epochs):
         order = torch.randperm(size, device=batch.action.device)
         for rows in order.tensor_split(min(args.num_minibatches, size)):
-            obs, action, old_log_prob, advantage, returns = batch.rows(rows)
-            features = agent.encoder(obs)
-            log_prob, entropy = agent.head.score(agent.actor(features), obs.mask, action)
-            log_ratio = log_prob - old_log_prob
-
-            policy_loss = ppo_loss(log_ratio, advantage, args.clip_coef)
-            value_loss = agent.critic.loss(features, returns)
-            loss = policy_loss + args.vf_coef * value_loss
-            if ent_coef:
-                loss = loss - ent_coef * entropy.mean()
-            optimizer.minimize(loss, rate_factor)
-        kl = approx_kl(log_ratio.detach())
+            losses, log_ratio = learn(agent, optimizer, batch.rows(rows), args, rate_factor)
+        kl = approx_kl(log_ratio)
         if args.target_kl is not None and kl > args.target_kl:
             break
-    return {
-        "policy_loss": policy_loss.detach(),
-        "value_loss": value_loss.detach(),
-        "entropy": entropy.detach().mean(),
-        "approx_kl": kl,
-    }
+    return losses | {"approx_kl": kl}
+
+
+def learn(
+    agent: Agent, optimizer: Adam, batch: Batch, args: Args, rate_factor: float
+) -> tuple[dict[str, Tensor], Tensor]:
+    """One gradient step on one minibatch. Gives its losses and log(pi / pi_old) [B]."""
+    _, ent_coef = epochs_and_bonus(args, isinstance(agent.head, Gaussian))
+    features = agent.encoder(batch.obs)
+    log_prob, entropy = agent.head.score(agent.actor(features), batch.obs.mask, batch.action)
+    log_ratio = log_prob - batch.log_prob
+
+    policy_loss = ppo_loss(log_ratio, batch.advantage, args.clip_coef)
+    value_loss = agent.critic.loss(features, batch.returns)
+    entropy = entropy.mean()
+    optimizer.minimize(policy_loss + args.vf_coef * value_loss - ent_coef * entropy, rate_factor)
+    losses = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+    return {name: loss.detach() for name, loss in losses.items()}, log_ratio.detach()
 
 
 def ppo_loss(log_ratio: Tensor, advantage: Tensor, clip_coef: float) -> Tensor:
