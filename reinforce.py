@@ -9,7 +9,7 @@ Play a batch of whole episodes, then take one step up
     mean(log pi(a|s) * (return - baseline))
 
 so that actions followed by a high return become more likely. There is no critic: the baseline is
-the mean return of the batch's episodes from the same step on. The differences are scaled to size 1.
+the mean return of the other episodes from the same step on. The differences are scaled to size 1.
 
     python reinforce.py --env-id CartPole-v1
     python reinforce.py --resume runs/NAME --total-timesteps 1e6
@@ -24,7 +24,8 @@ Run logs, evaluates and saves. The step after an episode's end only resets that 
 
 from __future__ import annotations
 
-import argparse
+import copy
+import gc
 import importlib.util
 import json
 import math
@@ -34,13 +35,12 @@ import re
 import shlex
 import signal
 import sys
-import threading
 import time
 import typing
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from functools import partial, reduce
@@ -128,10 +128,13 @@ def discounted_returns(reward: Tensor, ended: Tensor, gamma: float) -> Tensor:
 
 
 def subtract_baseline(returns: Tensor, real: Tensor) -> Tensor:
-    """Returns [T, N] less the mean of the episodes that reached the same step, at unit scale."""
-    baseline = (returns * real).sum(dim=1, keepdim=True) / real.sum(dim=1, keepdim=True)
-    gain = returns - baseline
-    return gain / (gain[real].std(correction=0) + 1e-8)
+    """Returns [T, N] less the mean of the other episodes that reached that step, at unit scale."""
+    # A baseline that held the episode's own return would depend on its actions, which is a bias.
+    others = real.sum(dim=1, keepdim=True) - 1
+    total = (returns * real).sum(dim=1, keepdim=True)
+    gain = returns - (total - returns) / others.clamp(min=1)
+    rounding = 1e-4 * returns[real].abs().max() + 1e-30  # not to be blown up if all are equal
+    return gain / gain[real].std(correction=0).maximum(rounding)
 
 
 def update(
@@ -225,7 +228,9 @@ FORMAT_VERSION = 1
 STEP_CAP = 10_000  # the time limit for an env that declares none
 MAX_CHOICES = 65_536  # the most joint actions, and the widest one-hot input
 MIN_FRAME_SIDE = 36  # the smallest image that the Nature CNN takes
+NUMBER = gym.spaces.Box(-np.inf, np.inf, (), np.float64)  # the space of a reward
 ENV_FLAGS = ("env_id", "env_kwargs", "max_episode_steps", "vector_mode")
+STOP_SIGNALS = [x for x in signal.Signals if x.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 RUN_FILES = ("args.json", "metrics.jsonl", "policy.pt", "checkpoint.pt", "result.json")
 
 EnvFn = Callable[[], gym.Env]
@@ -243,6 +248,17 @@ class RunError(RuntimeError):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+def notice(message: str) -> None:
+    warnings.warn(message, stacklevel=1)
+
+
+def say(text: str, end: str = "\n") -> None:
+    try:
+        print(text, end=end, flush=True)
+    except (OSError, ValueError):  # a closed pipe or terminal must not end the training
+        sys.stdout = None
 
 
 # --- Flags ----------------------------------------------------------------------------------------
@@ -264,8 +280,14 @@ def parse_count(word: str) -> int:
     return int(float(word))
 
 
+def parse_json(word: str) -> Any:
+    with suppress(ValueError):
+        return json.loads(word)
+    return word  # check_run_flags refuses it, with an example
+
+
 Count = Annotated[int, flag_type("INT", parse_count)]  # takes 1e6
-Json = Annotated[dict[str, Any], flag_type("JSON", json.loads)]
+Json = Annotated[dict[str, Any], flag_type("JSON", parse_json)]
 
 
 @dataclass
@@ -280,6 +302,7 @@ class Args(Hyperparameters):
     device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: a GPU for frames, else the CPU
     threads: int = 0  # torch threads; 0: every core for frames, else one
     eval_episodes: Count = 20  # episodes per evaluation; 0: none
+    sample: bool = field(default=False, kw_only=True)  # evaluate with drawn actions, not the best
     eval_every: Count = 0  # env steps between evaluations; 0: only at the end
     target_return: float | None = None  # stop once an evaluation reaches this
     run_dir: str | None = None  # the run's folder, by default a new one under runs/
@@ -325,6 +348,10 @@ def check_run_flags(args: Args) -> None:
             setattr(args, name, int(value))
         elif typing.get_origin(hint) is Literal:
             require(value in hint.__args__, f"{flag(name)} must be one of {hint.__args__}")
+        elif hint == str | None and str(value).startswith("~"):
+            setattr(args, name, type(value)(os.path.expanduser(value)))
+    if args.resume and Path(args.resume).name == "checkpoint.pt":
+        args.resume = str(Path(args.resume).parent)
     args.hidden_sizes, args.env_id = tuple(args.hidden_sizes), args.env_id or ""
     check_range(args, 0, 2**63 - 1, "seed")
     check_range(args, 0, math.inf, "threads", "eval_episodes", "checkpoint_seconds")
@@ -332,7 +359,8 @@ def check_run_flags(args: Args) -> None:
     check_range(args, 1, math.inf, "num_envs", "max_episode_steps")
     require(0 < args.learning_rate < math.inf, "--learning-rate must be above 0 and finite")
     require(all(size > 0 for size in args.hidden_sizes), "--hidden-sizes must all be above 0")
-    require(isinstance(args.env_kwargs, dict), '--env-kwargs takes a JSON object: {"name": 1}')
+    example = """'{"size": 4, "slippery": false}'"""
+    require(isinstance(args.env_kwargs, dict), f"--env-kwargs takes a JSON object, as in {example}")
     sources = [args.resume, args.init_from, args.evaluate]
     require(sum(map(bool, sources)) <= 1, "give only one of --resume, --init-from and --evaluate")
     require(args.evaluate or not args.render, "--render needs --evaluate POLICY")
@@ -381,18 +409,18 @@ def with_saved_flags(args: Any) -> Args:
 
 
 def parse_args(argv: Sequence[str] | None = None) -> Args:
-    """Read the command line twice: to find the saved run, then with its flags as defaults."""
+    """Read the command line. If it names a saved run, read it again with that run's defaults."""
 
     class Unchecked(Args):
         def __post_init__(self) -> None:
             """tyro would spread a check's message over five lines."""
 
-    finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for name in ("resume", "init_from", "evaluate"):
-        finder.add_argument(flag(name), f"--{name}", nargs="?")
-    source = Args(**vars(finder.parse_known_args(argv)[0]))
-    saved = Unchecked(**vars(Args(**saved_flags(source))))
-    return Args(**vars(tyro.cli(Unchecked, args=argv, default=saved, description=Args.__doc__)))
+    parse = partial(tyro.cli, Unchecked, args=argv, description=Args.__doc__)
+    typed = parse()
+    source = Args(resume=typed.resume, init_from=typed.init_from, evaluate=typed.evaluate)
+    if saved := saved_flags(source):
+        typed = parse(default=Unchecked(**vars(Args(**saved))))
+    return Args(**vars(typed))
 
 
 # --- Network parts --------------------------------------------------------------------------------
@@ -491,7 +519,7 @@ class Adam(nn.Module):
         self, parameters: Iterable[Tensor], rate: float, max_grad_norm: float, momentum: float = 0.9
     ) -> None:
         super().__init__()
-        self.params, self.rate = list(parameters), rate
+        self.params, self.rate = [p for p in parameters if p.requires_grad], rate
         self.max_grad_norm, self.momentum = max_grad_norm, momentum
         self.weights = nn.utils.parameters_to_vector(self.params).detach()
         nn.utils.vector_to_parameters(self.weights, self.params)
@@ -502,7 +530,7 @@ class Adam(nn.Module):
 
     def minimize(self, loss: Tensor, rate_factor: float = 1.0) -> None:
         """Take one step down the loss, at rate_factor times the learning rate."""
-        parts = torch.autograd.grad(loss, self.params)
+        parts = torch.autograd.grad(loss, self.params, materialize_grads=True)  # 0 where unused
         grad = torch.cat([part.reshape(-1) for part in parts], out=self.grad)
         if self.max_grad_norm:
             grad /= (torch.linalg.vector_norm(grad) / self.max_grad_norm).clamp_(min=1)
@@ -538,7 +566,9 @@ class Obs(NamedTuple):
     mask: Tensor  # [B, A] bool, true for a legal action
 
     def to(self, device: torch.device) -> Obs:
-        return self if self.mask.device == device else Obs(*(part.to(device) for part in self))
+        if self.vector.device == device:
+            return self
+        return Obs(*(part.to(device, non_blocking=part.is_cpu) for part in self))
 
     def rows(self, index: Tensor) -> Obs:
         return Obs(*(part.index_select(0, index) for part in self))
@@ -571,7 +601,7 @@ def leaves(space: gym.Space, path: tuple[str | int, ...] = ()) -> list[Leaf]:
     if isinstance(space, gym.spaces.Tuple):
         return [leaf for i, part in enumerate(space) for leaf in leaves(part, (*path, i))]
     if np.dtype(space.dtype).kind == "U":
-        warnings.warn(f"the text field {list(path)} is left out of the observation", stacklevel=1)
+        notice(f"the text field {list(path)} is left out of the observation")
         return []
     shape = flat(space.shape or ())
     if path[-1:] == ("action_mask",):
@@ -632,12 +662,15 @@ class Spaces:
         self.has_frames = min(self.image_shape[1:]) >= MIN_FRAME_SIDE
         require(self.vector_size or images, "the observation holds no numbers to learn from")
 
+        self.plain = [(leaf.path, leaf.kind) for leaf in self.leaves] == [((), "real")]
         self.continuous = self.action.kind == "real"
         size = self.action_size = math.prod(self.action.sizes or self.action.shape)
         require(size <= MAX_CHOICES, f"{size:,} joint actions exceed {MAX_CHOICES:,}: offer fewer")
         if not self.continuous:  # row i holds the env's form of joint action i
-            table = np.indices(self.action.sizes).reshape(-1, size).T + self.action.starts
-            self.choices = table.reshape(size, *self.action.shape).astype(self.dtype)
+            table = np.indices(self.action.sizes).reshape(-1, size).T
+            self.columns = table + np.cumsum([0, *self.action.sizes[:-1]])  # in a side-by-side mask
+            choices = (table + self.action.starts).astype(self.dtype)
+            self.choices = choices.reshape(size, *self.action.shape)
 
     @classmethod
     def of(cls, observation: gym.Space, action: gym.Space) -> Spaces:
@@ -662,12 +695,31 @@ class Spaces:
         inputs = ", ".join(str(leaf) for leaf in self.leaves if leaf.kind != "mask")
         return f"observations {inputs} and actions {self.action}"
 
+    def legal(self, mask: Any, rows: int = 1) -> Any:
+        """A mask in any of its forms, or the flat masks of several rows, as bools [rows, A]."""
+        sizes = self.action.sizes
+        if isinstance(mask, tuple) and tuple(map(np.shape, mask)) == tuple(zip(sizes)):
+            return np.asarray(joint_mask(mask), bool).reshape(1, -1)
+        legal = np.asarray(mask, bool).reshape(rows, -1)
+        if legal.shape[1] == self.action_size and sizes:
+            if len(sizes) > 1 and sum(sizes) == math.prod(sizes):
+                notice("action_mask is read as joint; for one mask per dimension, give a tuple")
+            return legal
+        widths = f"each of {math.prod(sizes)} choices, or {sum(sizes)} side by side"
+        require(legal.shape[1] == sum(sizes), f"action_mask needs one entry for {widths}")
+        return legal[:, self.columns].all(axis=2)
+
+    def stuck(self, legal: np.ndarray) -> Any:
+        """The rows [B] of a mask that allow no action."""
+        return ~legal.any(axis=1)
+
     def encode(self, raw: Any, mask: Any, batch: tuple[int, ...]) -> Obs:
         """Copy raw observations into tensors. batch is (N,), or () for a single observation."""
         rows = math.prod(batch)
         vectors, images = [], []
         legal = np.ones((rows, self.action_size), bool)
-        masks = [] if mask is None else [mask]
+        if mask is not None:
+            legal &= self.legal(mask, rows)
         for leaf in self.leaves:
             value = np.asarray(reduce(getitem, leaf.path, raw))
             if value.shape != batch + leaf.shape:
@@ -679,11 +731,7 @@ class Spaces:
             elif leaf.kind == "image":
                 images.append(channels_first(value.reshape(rows, *leaf.shape)))
             else:
-                masks.append(value)
-        for given in masks:
-            fits = np.size(given) == legal.size and not self.continuous
-            require(fits, f"action_mask needs one entry for each of {legal.shape[1]} choices")
-            legal &= np.asarray(given, bool).reshape(legal.shape)
+                legal &= self.legal(value, rows)
         vector = np.concatenate(vectors or [np.empty((rows, 0))], 1, dtype=np.float32)
         image = np.concatenate(images or [np.empty((rows, 0, 0, 0), np.uint8)], 1)
         return Obs(torch.from_numpy(vector), torch.from_numpy(image), torch.from_numpy(legal))
@@ -709,40 +757,121 @@ def seed_everything(seed: int) -> None:
 @contextmanager
 def borrowed_randomness() -> Iterator[None]:
     """Put the global generators back afterwards, so that what runs inside changes no training."""
-    states = torch.get_rng_state(), np.random.get_state(), random.getstate()
-    try:
+    device = torch.device("cuda" if torch.cuda.is_initialized() else "cpu")
+    with ExitStack() as restore:
+        restore.callback(set_rng_state, rng_state(device), device)
+        restore.callback(np.random.set_state, np.random.get_state())
+        restore.callback(random.setstate, random.getstate())
         yield
-    finally:
-        torch.set_rng_state(states[0])
-        np.random.set_state(states[1])
-        random.setstate(states[2])
+
+
+def conform(value: Any, space: gym.Space, name: str = "the observation") -> Any:
+    """The value in its space's shape and type, if that loses nothing."""
+    if space.shape is None:
+        if isinstance(space, gym.spaces.Tuple):
+            return tuple(conform(value[i], x, f"{name}[{i}]") for i, x in enumerate(space))
+        if isinstance(space, gym.spaces.Dict):
+            return {key: conform(value[key], x, f"{name}[{key!r}]") for key, x in space.items()}
+        return value
+    given = np.asarray(value)
+    if given.shape == space.shape and given.dtype == space.dtype:
+        return given
+    sides = [[n for n in shape if n != 1] for shape in (given.shape, space.shape)]
+    fits = given.size == math.prod(space.shape) and (sides[0] == sides[1] or 1 in map(len, sides))
+    require(fits, f"{name} has the shape {given.shape}, and its space has {space.shape}")
+    cast = given.astype(space.dtype)
+    whole = cast.dtype.kind == "f" or np.array_equal(cast, given)
+    require(whole, f"{name} holds values that its space's {space.dtype} cannot")
+    return cast.reshape(space.shape)
+
+
+class Adapter(gym.Wrapper):
+    """Fits an env's answers to its spaces, keeps only the mask in info, and resets after an end."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.observation_space, self.ended = env.observation_space, False
+        has_method = env.has_wrapper_attr("action_masks")
+        self.ask: Any = env.get_wrapper_attr("action_masks") if has_method else None
+        self.sizes = Spaces.of(gym.spaces.Discrete(1), env.action_space).action.sizes
+
+    def reset(self, **options: Any) -> Any:
+        obs, info = self.env.reset(**options)
+        self.ended = False
+        return conform(obs, self.observation_space), self.mask_in(info, terminated=False)
+
+    def step(self, action: Any) -> Any:
+        if self.ended:
+            obs, info = self.reset()
+            return obs, 0.0, False, False, info
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        self.ended = terminated or truncated
+        obs = conform(obs, self.observation_space)
+        if not isinstance(reward, float | int):
+            reward = conform(reward, NUMBER, "the reward").item()
+        return obs, float(reward), bool(terminated), bool(truncated), self.mask_in(info, terminated)
+
+    def mask_in(self, info: dict[str, Any], terminated: bool) -> dict[str, Any]:
+        mask = info.get("action_mask")
+        if mask is None and callable(self.ask) and self.sizes and not terminated:
+            mask = np.ravel(self.ask())
+            if len(mask) == sum(self.sizes):  # from the method, it is side by side
+                mask = tuple(np.split(mask, np.cumsum(self.sizes)[:-1]))
+        return {} if mask is None else {"action_mask": mask}
+
+
+class InTurn(gym.vector.SyncVectorEnv):
+    """Steps Adapters in turn. SyncVectorEnv's own step costs more than that of a small env."""
+
+    def step(self, actions: Any) -> Any:
+        answers = [env.step(actions[i]) for i, env in enumerate(self.envs)]
+        obs, rewards, terminated, truncated, infos = zip(*answers, strict=True)
+        info = {"action_mask": [x.get("action_mask") for x in infos]} if any(infos) else {}
+        return stack(obs), np.array(rewards), np.array(terminated), np.array(truncated), info
+
+
+def stack(rows: Sequence[Any]) -> Any:
+    """Observations as one batch, with their Dict and Tuple nesting."""
+    if isinstance(rows[0], dict):
+        return {key: stack([row[key] for row in rows]) for key in rows[0]}
+    return tuple(map(stack, zip(*rows, strict=True))) if type(rows[0]) is tuple else np.array(rows)
 
 
 def make_env(args: Args, env_fn: EnvFn | None) -> gym.Env:
     """One env, always with a time limit."""
     options: Any = args.env_kwargs | ({"render_mode": "human"} if args.render else {})
-    env = env_fn() if env_fn else gym.make(args.env_id, **options)
-    if not env.has_wrapper_attr("_max_episode_steps"):
-        env = gym.wrappers.TimeLimit(env, STEP_CAP)
+    env = layer = env_fn() if env_fn else gym.make(args.env_id, **options)
+    way = "register a vector env with gym.register(ID, vector_entry_point=...), and use --env-id"
+    require(not isinstance(env, gym.vector.VectorEnv), f"env_fn must make a single env: {way}")
+    while isinstance(layer, gym.Wrapper) and not isinstance(layer, gym.wrappers.TimeLimit):
+        layer = layer.env
+    if not isinstance(layer, gym.wrappers.TimeLimit):
+        env = layer = gym.wrappers.TimeLimit(env, STEP_CAP)
         if not args.max_episode_steps:
-            notice = f"the env declares no time limit, so a cap of {STEP_CAP:,} steps is used"
-            warnings.warn(f"{notice}; --max-episode-steps sets another", stacklevel=1)
+            cap = f"a cap of {STEP_CAP:,} steps is used; --max-episode-steps sets another"
+            notice(f"the env declares no time limit, so {cap}")
     if args.max_episode_steps:
-        env.set_wrapper_attr("_max_episode_steps", args.max_episode_steps)
+        layer.set_wrapper_attr("_max_episode_steps", args.max_episode_steps)
     return env
+
+
+def for_evaluation(args: Args) -> Args:
+    """Turn off the env's options that help training but would change the reported returns."""
+    off = {x: False for x in ("reward_clipping", "episodic_life") if args.env_kwargs.get(x) is True}
+    return replace(args, env_kwargs=args.env_kwargs | off)
 
 
 def make_worker_env(args: Args, env_fn: EnvFn | None, parent_pid: int, seed: int) -> gym.Env:
     if os.getpid() != parent_pid:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # it must live until its parent has saved
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)  # it must live until its parent has saved
+        torch.set_num_threads(1)  # after a fork, torch would wait for its parent's threads
         seed_everything(seed)  # forked workers would all draw the same numbers
-    # With no shared memory, gymnasium's workers keep a pending autoreset across reset().
-    return gym.wrappers.Autoreset(make_env(args, env_fn))
+    return Adapter(make_env(args, env_fn))
 
 
 def make_native_envs(args: Args, count: int) -> gym.vector.VectorEnv | None:
-    """The env's own vector form, if it has one that is known to end its episodes."""
+    """The env's own vector form, if it ends its episodes, resets a step later and gives numpy."""
     module, _, name = args.env_id.rpartition(":")
     if module:
         named = all(word.isidentifier() for word in module.split("."))
@@ -751,23 +880,35 @@ def make_native_envs(args: Args, count: int) -> gym.vector.VectorEnv | None:
     spec, limit = gym.registry.get(name), args.max_episode_steps
     if not spec or not spec.vector_entry_point or args.vector_mode != "auto":
         return None
-    options: dict[str, Any] = {}
-    if str(spec.vector_entry_point).startswith("ale_py"):
+    maker = str(spec.vector_entry_point)
+    if maker.startswith("gymnasium.") and args.num_envs <= 4:
+        return None  # these equal their single forms, and are faster only for more envs
+    if maker.startswith("ale_py"):
         require(not args.render, "--render: Atari's preprocessing vector env cannot be shown")
-        options["reward_clipping"] = False  # clipping would also change the reported returns
+        # Clipping would also change the reported returns.
+        options: dict[str, Any] = {"reward_clipping": False, "num_threads": args.threads}
         if limit:
             options["max_num_frames_per_episode"] = limit * args.env_kwargs.get("frameskip", 4)
     elif spec.max_episode_steps and not args.render:
-        options["max_episode_steps"] = limit or spec.max_episode_steps
+        options = {"max_episode_steps": limit or spec.max_episode_steps}
     else:
         return None
-    return gym.make_vec(name, count, **options | args.env_kwargs)
+    envs = gym.make_vec(name, count, **options | args.env_kwargs)
+    mode = envs.metadata.get("autoreset_mode", None if spec.entry_point else "NextStep")
+    raw = envs.reset()[0]
+    parts = [reduce(getitem, leaf.path, raw) for leaf in leaves(envs.single_observation_space)]
+    if getattr(mode, "value", mode) == "NextStep" and all(isinstance(x, np.ndarray) for x in parts):
+        return envs
+    envs.close()
+    require(spec.entry_point, f"{name} must autoreset in the next step and give numpy arrays")
+    return None
 
 
 def make_envs(args: Args, env_fn: EnvFn | None, count: int) -> gym.vector.VectorEnv:
     require(env_fn or args.env_id, "the saved run names no env: give --env-id, or env_fn in Python")
     if ":" in args.env_id and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
+    args = for_evaluation(args) if args.evaluate else args
     try:
         native = None if env_fn else make_native_envs(args, count)
         if native is not None:
@@ -776,7 +917,7 @@ def make_envs(args: Args, env_fn: EnvFn | None, count: int) -> gym.vector.Vector
             seeds = np.random.randint(2**31, size=count).tolist()
             makers = [partial(make_worker_env, args, env_fn, os.getpid(), seed) for seed in seeds]
             return gym.vector.AsyncVectorEnv(makers, shared_memory=False, autoreset_mode="Disabled")
-        envs = gym.vector.SyncVectorEnv([partial(make_env, args, env_fn)] * count, copy=False)
+        envs = InTurn([lambda: Adapter(make_env(args, env_fn))] * count, copy=False)
     except Exception as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())
         if env_fn or isinstance(error, InputError):
@@ -817,12 +958,16 @@ class Envs:
     """Parallel envs that take and give tensors, check them, and count steps and episodes."""
 
     def __init__(self, args: Args, env_fn: EnvFn | None, count: int, cleanup: ExitStack) -> None:
+        each = 10**7 if args.vector_mode == "async" else 3 * 10**4  # bytes, roughly
+        check_memory(count * each, "lower --num-envs")
         self.vector = make_envs(args, env_fn, count)
         self.workers = getattr(self.vector, "processes", [])
         self.waiting = False  # true from a call into the envs until their answer
         cleanup.callback(self.close)
         observation, action = self.vector.single_observation_space, self.vector.single_action_space
         self.spaces = Spaces.of(observation, action)
+        if self.spaces.image_shape[1:] == (210, 160):
+            notice("raw 210x160 frames: ale_py:ALE/GAME-v5 with --vector-mode auto preprocesses")
         self.count, self.device = count, torch.device("cpu")
         self.steps = self.episodes = 0
         self.finished: list[tuple[float, int]] = []  # return and length, until someone takes them
@@ -834,6 +979,7 @@ class Envs:
         raw, info = self.call(self.vector.reset, seed=first)
         self.once, self.playing = once, np.ones(self.count, bool)
         self.returns, self.lengths = [0.0] * self.count, [0] * self.count
+        self.blank = self.spaces.encode(raw, None, (self.count,)).to(self.device)
         self.obs = self.observe(raw, info, ended=~self.playing)
 
     def step(self, action: Tensor) -> Step:
@@ -851,30 +997,28 @@ class Envs:
         for i, reward in enumerate(rewards):
             if not math.isfinite(reward):
                 raise RunError(f"the env gave a NaN or infinite reward at step {self.steps}")
-            if real[i]:
-                self.returns[i] += reward
-                self.lengths[i] += 1
-                if ended[i]:
-                    self.finished.append((self.returns[i], self.lengths[i]))
-                    self.episodes += 1
-                    self.returns[i], self.lengths[i] = 0.0, 0
+            self.returns[i] = self.returns[i] + reward if real[i] else 0.0
+            self.lengths[i] = self.lengths[i] + 1 if real[i] else 0
+            if real[i] and ended[i]:
+                self.finished.append((self.returns[i], self.lengths[i]))
+                self.episodes += 1
 
     def observe(self, raw: Any, info: dict[str, Any], ended: np.ndarray) -> Obs:
-        mask = info.get("action_mask")
-        if mask is not None and (mask.dtype == object or not np.all(info.get("_action_mask", 1))):
-            # Lists come as objects, and an env that gave no mask this time allows everything.
-            rows = zip(mask, info["_action_mask"], strict=True)
-            mask = [joint_mask(row) if given and row is not None else True for row, given in rows]
-            mask = np.stack(np.broadcast_arrays(*mask)) if any(map(np.ndim, mask)) else None
-        obs = self.spaces.encode(raw, mask, (self.count,))
-        vector, legal = obs.vector.numpy(), obs.mask.numpy()
-        if np.count_nonzero(np.isfinite(vector)) < vector.size:  # faster than all()
-            raise RunError(f"the env gave a NaN or infinite observation at step {self.steps}")
-        if np.count_nonzero(legal) < legal.size:
-            stuck = ~legal.any(axis=1)
-            if (stuck & ~ended).any():
+        if self.spaces.plain and "action_mask" not in info:  # a short path for the usual case
+            vector = np.array(raw, np.float32, order="C").reshape(self.count, -1)
+            obs = Obs(torch.from_numpy(vector), self.blank.image, self.blank.mask)
+        else:
+            obs = self.spaces.encode(raw, None, (self.count,))
+            vector, legal = obs.vector.numpy(), obs.mask.numpy()
+            for i, mask in enumerate(info.get("action_mask", ())):
+                if mask is not None and ("_action_mask" not in info or info["_action_mask"][i]):
+                    legal[i] &= self.spaces.legal(mask)[0]
+            stuck = self.spaces.stuck(legal)
+            if stuck[~ended].any():
                 raise RunError(f"action_mask allows no action in a live state at step {self.steps}")
             legal[stuck] = True
+        if np.count_nonzero(np.isfinite(vector)) < vector.size:  # faster than all()
+            raise RunError(f"the env gave a NaN or infinite observation at step {self.steps}")
         return obs.to(self.device)
 
     def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -907,6 +1051,29 @@ def set_up_torch(args: Args, spaces: Spaces, cleanup: ExitStack) -> torch.device
     return torch.device("cuda" if found else "cpu")
 
 
+def check_memory(size: int, mend: str) -> None:
+    """Refuse to hold size bytes if they would all but fill main memory."""
+    memory = math.inf
+    with suppress(AttributeError):  # Windows has no sysconf
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):  # a container may be allowed less
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    with suppress(OSError, ValueError):  # and so may a process, by ulimit -v
+        limit = Path("/proc/self/limits").read_text().partition("address space")[2].split()[0]
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+        memory = min(memory, int(limit) - used)
+    require(size < 0.9 * memory, f"{size / 1e9:,.1f} GB do not fit in {memory / 1e9:,.1f}: {mend}")
+
+
+def check_sizes(args: Args, spaces: Spaces) -> None:
+    """Refuse a network or a rollout that cannot fit, by the least that it would take."""
+    widths = (spaces.vector_size, *args.hidden_sizes, spaces.action_size)
+    check_memory(20 * sum(a * b for a, b in pairwise(widths)), "lower --hidden-sizes")
+    row = 8 * max(widths) + 2 * math.prod(spaces.image_shape)
+    rows = args.num_envs * getattr(args, "num_steps", 1)
+    check_memory(rows * row, "lower --num-envs or --num-steps")
+
+
 # --- Files ----------------------------------------------------------------------------------------
 
 
@@ -930,6 +1097,8 @@ def save(path: Path, content: dict[str, Any]) -> None:
 
 def load(path: Path, any_algorithm: bool = False) -> dict[str, Any]:
     """Read a policy or checkpoint without running any code from it."""
+    path = Path(os.path.expanduser(path))
+    path = path / "policy.pt" if path.is_dir() else path
     require(path.is_file(), f"{path} is not a file: give the path of a policy.pt or checkpoint.pt")
     require(path.stat().st_size, f"{path} is empty")
     try:
@@ -976,6 +1145,10 @@ def policy_file(agent: Agent, args: Args, spaces: Spaces) -> dict[str, Any]:
     }
 
 
+def all_finite(policy: dict[str, Any]) -> bool:
+    return all(value.isfinite().all() for value in policy["weights"].values())
+
+
 def load_weights(agent: Agent, args: Args, spaces: Spaces, saved: dict[str, Any]) -> None:
     """Put saved weights into an agent that was built for the same spaces and network."""
     source = args.resume or args.evaluate or args.init_from
@@ -984,16 +1157,16 @@ def load_weights(agent: Agent, args: Args, spaces: Spaces, saved: dict[str, Any]
     for name in NETWORK:
         old = saved["args"].get(name, flags[name])
         require(old == flags[name], f"{flag(name)} would change the network: {source} has {old}")
-
-    def acting(weights: dict[str, Tensor]) -> dict[str, torch.Size]:
-        return {key: value.shape for key, value in weights.items() if not key.startswith("critic.")}
-
-    fits = acting(saved["weights"]) == acting(agent.state_dict())
+    sides = [{(k, x.shape) for k, x in y.items()} for y in (saved["weights"], agent.state_dict())]
+    differ = sorted({name for name, _ in sides[0] ^ sides[1]})
+    if not all(any(name.startswith("critic.") for name, _ in side) for side in sides):
+        differ = [name for name in differ if not name.startswith("critic.")]  # one side has none
     origin = saved["algorithm"]
     if "cnn" in saved["args"]:
         origin += f" --cnn {saved['args']['cnn']}"
-    require(fits, f"{source} holds a network that {ALGORITHM}.py cannot build, from {origin}")
-    agent.load_state_dict(saved["weights"], strict=False)  # either side may lack a critic
+    cause = f"from {origin}; {len(differ)} weights differ: {', '.join(differ[:6])}"
+    require(not differ, f"{source} holds a network that this script cannot build, {cause}")
+    agent.load_state_dict(saved["weights"], strict=False)
     if tunes_a_box_clone(args, saved) and agent.encoder.moments is not None:
         agent.encoder.moments.count.clamp_(min=1e6)  # as if from many rows, so it changes slowly
 
@@ -1070,25 +1243,38 @@ class Folder:
                     self.board.add_scalar(name, value, row["step"])
 
     def save(self, policy: dict[str, Any], state: dict[str, Any]) -> None:
-        if not all(value.isfinite().all() for value in policy["weights"].values()):
+        if not all_finite(policy):
             raise RunError(f"the weights are NaN or infinite at step {state['steps']}")
         save(self.path / "checkpoint.pt", policy | state)
-        (self.path / "result.json").unlink(missing_ok=True)  # it spoke of the last policy
+        if self.result().get("steps") != state["steps"]:
+            (self.path / "result.json").unlink(missing_ok=True)  # it spoke of an earlier policy
         save(self.path / "policy.pt", policy)
         versions = {module.__name__: module.__version__ for module in (torch, np, gym, tyro)}
         about = {"algorithm": ALGORITHM, "format_version": FORMAT_VERSION, "versions": versions}
         save(self.path / "args.json", policy["args"] | about)
 
+    def keep_best(self, policy: dict[str, Any], returns: list[float], steps: int) -> None:
+        """Save the policy as best.pt, unless that holds a better one."""
+        path, score = self.path / "best.pt", sum(returns) / len(returns)
+        if all_finite(policy) and not (path.exists() and load(path)["eval_return"] > score):
+            save(path, policy | {"eval_return": score, "steps": steps})
+
+    def result(self) -> dict[str, Any]:
+        with suppress(OSError, ValueError):
+            return json.loads((self.path / "result.json").read_text())
+        return {}
+
     def conclude(self, steps: int, seconds: float, returns: list[float]) -> Result:
+        returns = returns or self.result().get("eval_returns", [])  # if nothing was trained since
         summary = {"steps": steps, "train_seconds": seconds, "eval_returns": returns}
         save(self.path / "result.json", summary | {"eval_return_mean": mean_or_none(returns)})
         policy = self.path / "policy.pt"
         report(returns)
-        print(f"run folder: {self.path}")
+        say(f"run folder: {self.path}")
         if self.env_id:
-            print(f"to play it (--render shows it): {command('--evaluate', policy)}", flush=True)
+            say(f"to play it (--render shows it): {command('--evaluate', policy)}")
         else:
-            print(f"to use it: policy = load_policy({str(policy)!r})", flush=True)
+            say(f"to use it: policy = load_policy({str(policy)!r})")
         return Result(load_policy(policy), returns, steps, self.path)
 
 
@@ -1103,8 +1289,8 @@ class Policy:
     spaces: Spaces
 
     def __call__(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
-        encoded = self.spaces.encode(obs, joint_mask(mask), ())
-        require(encoded.mask.any(), "the mask allows no action")
+        encoded = self.spaces.encode(obs, mask, ())
+        require(not self.spaces.stuck(encoded.mask.numpy())[0], "the mask allows no action")
         require(encoded.vector.isfinite().all(), "the observation is NaN or infinite")
         action = self.spaces.decode(self.agent.act(encoded, explore=not deterministic).numpy())
         return action[0, ...] if self.spaces.continuous or action.ndim > 1 else int(action[0])
@@ -1122,23 +1308,26 @@ def load_policy(path: str | Path) -> Policy:
     """Load a policy.pt onto the CPU. It needs no env and no other file."""
     saved = load(Path(path))
     spaces = Spaces(saved["spaces"])
-    args = Args(**{name: saved["args"][name] for name in saved["args"].keys() & vars(Args())})
+    known = saved["args"].keys() & vars(Args()).keys() - {"resume", "init_from", "evaluate"}
+    args = Args(evaluate=str(path), **{name: saved["args"][name] for name in known})
     with borrowed_randomness():
         agent = Agent(args, spaces)
-    agent.load_state_dict(saved["weights"])
-    return Policy(agent.requires_grad_(False), spaces)
+    load_weights(agent, args, spaces, saved)
+    return Policy(agent.requires_grad_(False).eval(), spaces)
 
 
 def evaluate(
     act: Callable[[Obs], Tensor], envs: Envs, episodes: int, seed: Sequence[int]
 ) -> list[float]:
     """Returns under act. Each env plays one episode a round, so short episodes weigh no more."""
-    envs.finished.clear()
-    for played in range(0, episodes, envs.count):
-        envs.reset([*seed, played], once=True)
-        envs.playing[episodes - played :] = False
-        while envs.playing.any():
-            envs.step(act(envs.obs))
+    envs.finished = []
+    with borrowed_randomness():
+        seed_everything(int(np.random.SeedSequence(seed).generate_state(1)[0]))
+        for played in range(0, episodes, envs.count):
+            envs.reset([*seed, played], once=True)
+            envs.playing[episodes - played :] = False
+            while envs.playing.any():
+                envs.step(act(envs.obs))
     return [episode_return for episode_return, _ in envs.finished]
 
 
@@ -1151,9 +1340,10 @@ def play(args: Args, env_fn: EnvFn | None = None) -> list[float]:
     with ExitStack() as cleanup:
         envs = Envs(args, env_fn, 1 if args.render else min(episodes, args.num_envs), cleanup)
         envs.device = set_up_torch(args, envs.spaces, cleanup)
-        agent = Agent(args, envs.spaces).to(envs.device)
+        agent = Agent(args, envs.spaces).to(envs.device).eval()
         load_weights(agent, args, envs.spaces, load_source(args))
-        returns = evaluate(agent.act, envs, episodes, (1, args.seed, 0))
+        act = partial(agent.act, explore=args.sample)
+        returns = evaluate(act, envs, episodes, (1, args.seed, 0))
     report(returns)
     return returns
 
@@ -1165,12 +1355,13 @@ def mean_or_none(values: Sequence[float]) -> float | None:
 def report(returns: list[float]) -> None:
     if returns:
         spread = f"{np.mean(returns):.2f} +/- {np.std(returns):.2f}"
-        print(f"evaluation: return {spread} over {len(returns)} episodes")
+        say(f"evaluation: return {spread} over {len(returns)} episodes")
 
 
 def command(*words: object) -> str:
     """The shell command that runs this script with these words."""
-    script = ["-m", __spec__.name] if __package__ and __spec__ else [os.path.relpath(__file__)]
+    file = os.path.relpath(globals().get("__file__", f"{ALGORITHM}.py"))  # a notebook has none
+    script = ["-m", __spec__.name] if __package__ and __spec__ else [file]
     return shlex.join(["python", *script, *map(str, words)])
 
 
@@ -1178,14 +1369,16 @@ def command(*words: object) -> str:
 
 
 class Interrupts:
-    """Holds back the first Ctrl-C or SIGTERM until the run is at a point where it can be saved."""
+    """Holds back a Ctrl-C, SIGTERM or SIGHUP until the run is at a point where it can be saved."""
 
     def __init__(self, cleanup: ExitStack) -> None:
         self.received = 0
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                previous = signal.signal(number, self.receive)
-                cleanup.callback(signal.signal, number, previous or signal.SIG_DFL)
+        for number in STOP_SIGNALS:
+            previous = signal.getsignal(number)
+            if number.name != "SIGHUP" or previous != signal.SIG_IGN:  # as under nohup
+                with suppress(ValueError):  # only the main thread may handle signals
+                    signal.signal(number, self.receive)
+                    cleanup.callback(signal.signal, number, previous or signal.SIG_DFL)
 
     def receive(self, number: int, frame: object) -> None:
         if self.received == number == signal.SIGINT:  # a second Ctrl-C does not wait
@@ -1193,15 +1386,16 @@ class Interrupts:
         self.received = number
 
     def stop(self, folder: Path) -> NoReturn:
-        print(f"\nstopped and saved; to go on: {command('--resume', folder)}", flush=True)
-        raise KeyboardInterrupt if self.received == signal.SIGINT else SystemExit(143)
+        say(f"\nstopped and saved; to go on: {command('--resume', folder)}")
+        by_key = self.received == signal.SIGINT
+        raise KeyboardInterrupt if by_key else SystemExit(128 + self.received)
 
 
 class Progress:
     """One live line on a terminal; elsewhere, a plain line every ten seconds."""
 
     def __init__(self) -> None:
-        self.live, self.shown_at = sys.stdout.isatty(), time.monotonic()
+        self.live, self.shown_at = sys.stdout and sys.stdout.isatty(), time.monotonic()
 
     def due(self) -> bool:
         return time.monotonic() - self.shown_at > (0.2 if self.live else 10)
@@ -1209,7 +1403,7 @@ class Progress:
     def show(self, text: str, last: bool = False) -> None:
         self.shown_at = time.monotonic()
         line = f"\r{text}\x1b[K" if self.live else text
-        print(line, end="" if self.live and not last else "\n", flush=True)
+        say(line, end="" if self.live and not last else "\n")
 
 
 def crossings(before: int, after: int, period: int) -> int:
@@ -1237,12 +1431,16 @@ class Run:
         self.env_fn, self.on_log, self.cleanup = env_fn, on_log, cleanup
         seed_everything(args.seed)
         self.envs = Envs(args, env_fn, args.num_envs, cleanup)
+        check_sizes(args, self.envs.spaces)
         self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
         self.eval_envs: Envs | None = None
+        if args.vector_mode == "async" and args.eval_episodes:
+            self.eval_envs = self.open_eval_envs()  # forked later, they would pin more memory
         self.saved = load_source(args)
         self.losses: dict[str, float] = {}
         self.recent_return: float | None = None
         self.solved = False
+        self.sound = False  # whether the state is worth saving after an error
 
     def prepare(self, agent: Agent) -> Agent:
         """Move the agent to the device, with the weights of --resume or --init-from."""
@@ -1268,8 +1466,16 @@ class Run:
         self.folder = Folder(self.args, self.envs.steps, self.cleanup)
         self.logged_at, self.saved_at = self.envs.steps, time.monotonic()
         self.started = time.monotonic() - seconds
+        self.mark_turn()
         if not self.args.resume:
             self.save()
+        elif not self.going():
+            say(f"the run has reached its {'target return' if self.solved else 'budget'} already")
+        self.sound = True
+
+    def mark_turn(self) -> None:
+        """Note the counts after a whole turn. A checkpoint holds these, even after an error."""
+        self.turn = (self.envs.steps, self.envs.episodes, len(self.envs.finished))
 
     def going(self) -> bool:
         return self.envs.steps < self.args.total_timesteps and not self.solved
@@ -1288,7 +1494,9 @@ class Run:
         for name, value in losses.items():
             self.losses[name] = float(value)
             if not math.isfinite(self.losses[name]):
+                self.sound = False
                 raise RunError(f"{name} is NaN or infinite at step {steps}: lower --learning-rate")
+        self.mark_turn()
         if not self.going():
             return  # finish writes the last row
         if self.eval_every and crossings(self.logged_at, steps, self.eval_every):
@@ -1319,6 +1527,7 @@ class Run:
         if envs.finished:
             self.recent_return = row["episodic_return"]
         envs.finished.clear()
+        self.mark_turn()
         self.logged_at = envs.steps
         self.folder.write(row)
         if self.on_log:
@@ -1332,26 +1541,44 @@ class Run:
         text = f"step {steps:,}/{total:,} | return {score} | {speed:,.0f} steps/s | {clock}"
         self.progress.show(text, last)
 
+    @borrowed_randomness()
+    def open_eval_envs(self) -> Envs:
+        args = for_evaluation(self.args)
+        try:
+            envs = Envs(args, self.env_fn, min(args.eval_episodes, args.num_envs), self.cleanup)
+        except Exception as error:
+            if args.num_envs > 1 or self.envs.vector.closed:
+                raise
+            notice(f"no second env opens ({error}), so an evaluation cuts a training episode short")
+            envs = copy.copy(self.envs)
+        envs.spaces, envs.device = self.envs.spaces, self.device
+        return envs
+
     def evaluate(self, stream: int) -> list[float]:
         args, seconds = self.args, self.seconds()
 
         def act(obs: Obs) -> Tensor:
             self.started = time.monotonic() - seconds  # the training clock stands still
             self.stop_if_asked()
-            return self.agent.act(obs)
+            return self.agent.act(obs, explore=args.sample)
 
-        with borrowed_randomness():
-            if self.eval_envs is None:
-                count = min(args.eval_episodes, args.num_envs)
-                self.eval_envs = Envs(args, self.env_fn, count, self.cleanup)
-                self.eval_envs.device = self.device
-            return evaluate(act, self.eval_envs, args.eval_episodes, (1, args.seed, stream))
+        envs = self.eval_envs = self.eval_envs or self.open_eval_envs()
+        self.agent.eval()
+        returns = evaluate(act, envs, args.eval_episodes, (1, args.seed, stream))
+        self.agent.train()
+        if envs.vector is self.envs.vector:
+            self.envs.playing[:] = False
+        if self.eval_every:
+            self.folder.keep_best(policy_file(self.agent, args, envs.spaces), returns, self.turn[0])
+        self.started = time.monotonic() - seconds
+        return returns
 
     def save(self) -> None:
+        steps, episodes, unlogged = self.turn
         state = {
-            "steps": self.envs.steps,
-            "episodes": self.envs.episodes,
-            "unlogged_episodes": self.envs.finished,
+            "steps": steps,
+            "episodes": episodes,
+            "unlogged_episodes": self.envs.finished[:unlogged],
             "solved": self.solved,
             "seconds": self.seconds(),
             "rng": rng_state(self.device),
@@ -1367,6 +1594,8 @@ class Run:
 
     def finish(self) -> Result:
         self.save()
+        if not self.eval_envs:
+            self.envs.close()  # some envs can be open only once
         returns = self.evaluate(0) if self.args.eval_episodes else []
         if self.folder.last_step < self.envs.steps:
             self.write_row(returns)
@@ -1376,9 +1605,16 @@ class Run:
 
 @contextmanager
 def open_run(args: Args, env_fn: EnvFn | None, on_log: OnLog | None) -> Iterator[Run]:
-    """A Run that closes its envs and files, and restores signals and threads, however it ends."""
+    """A Run that saves its work, closes its envs and files, and restores signals and threads."""
     with ExitStack() as cleanup:
-        yield Run(args, env_fn, on_log, cleanup)
+        run = Run(args, env_fn, on_log, cleanup)
+        try:
+            yield run
+        except Exception:
+            if run.sound:
+                with suppress(RunError):  # the first error is the one to show
+                    run.save()
+            raise
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -1397,6 +1633,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and "__file__" in globals():  # not when pasted into a notebook
+    gc.freeze()  # the collector need not walk what the imports made, which would slow the exit
     warnings.formatwarning = lambda message, *_, **__: f"note: {message}\n"
     sys.exit(main())

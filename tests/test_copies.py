@@ -28,7 +28,6 @@ EXEMPT = {
     "update": ("the learning rule", []),
     "train": ("the algorithm's loop", [Q_LEARNERS]),
     "Run": ("bc.py counts epochs, not env steps", [LEARNERS]),
-    "play": ("bc.py can also draw its actions", [LEARNERS]),
 }
 
 

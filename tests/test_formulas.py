@@ -121,10 +121,10 @@ def test_discounted_returns_stop_at_an_episodes_end():
     assert returns.flatten().tolist() == [2, 2, 8, 8]
 
 
-def test_returns_are_compared_with_the_episodes_still_going():
+def test_returns_are_compared_with_the_other_episodes_still_going():
     real = tensor([[True, True, True], [True, True, False]])
     gain = reinforce.subtract_baseline(tensor([[4.0, 1.0, 1.0], [9.0, 5.0, 0.0]]), real)[real]
-    assert_close(gain, tensor([2.0, -1, -1, 2, -2]) / math.sqrt(14 / 5))
+    assert_close(gain, tensor([3, -1.5, -1.5, 4, -4]) / math.sqrt(45.5 / 5))
 
 
 @over(["reinforce", "vpg"])
