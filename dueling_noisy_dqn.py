@@ -55,12 +55,14 @@ import numpy as np
 import torch
 import tyro
 from torch import Tensor, nn
+from torch.backends import cudnn
 from torch.nn import functional as F
 from torch.optim.adam import adam
 
 ALGORITHM = "dueling_noisy_dqn"
 NETWORK = ("hidden_sizes", "layer_norm", "normalize_obs")  # the flags that saved weights depend on
 ILLEGAL = -1e30  # the value of a masked action: finite, because 0 * -inf is NaN
+RESCALE_EVERY = 512  # env steps between updates of the scaling
 
 
 @dataclass
@@ -116,19 +118,27 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
         while run.going():
             before, rate_factor, losses = envs.steps, run.rate_factor(), {}
             agent.epsilon = 1.0 if before < warm_up else epsilon_at(before, args)
-            action = agent.act(envs.obs, explore=True)
-            replay.add(action, envs.step(action))
+            explore(agent, envs, replay, args)
 
             if envs.steps >= warm_up:
-                for _ in range(crossings(before, envs.steps, args.train_frequency)):
-                    batch = replay.sample()
-                    agent.encoder.observe(batch.obs)  # the replay is raw, so scaling may change
-                    losses = update(agent, target, optimizer, batch, args, rate_factor)
-                for _ in range(crossings(before, envs.steps, args.target_network_frequency)):
+                due = partial(crossings, before, envs.steps)
+                if before <= warm_up or due(RESCALE_EVERY):
+                    agent.encoder.observe(replay.sample().obs)  # the replay is raw, so this is safe
+                for _ in range(due(args.train_frequency)):
+                    losses = update(agent, target, optimizer, replay.sample(), args, rate_factor)
+                for _ in range(due(args.target_network_frequency)):
                     sync_target(agent, target, args.tau)
             rates = {"epsilon": agent.epsilon, "learning_rate": optimizer.rate * rate_factor}
             run.end_turn(losses | rates)
         return run.finish()
+
+
+def explore(agent: Agent, envs: Envs, replay: Replay, args: Args) -> None:
+    """Play into the replay until the next update is due."""
+    next_update = (envs.steps // args.train_frequency + 1) * args.train_frequency
+    while envs.steps < min(next_update, args.total_timesteps):
+        action = agent.act(envs.obs, explore=True).cpu()
+        replay.add(action, envs.step(action))
 
 
 def epsilon_at(step: int, args: Args) -> float:
@@ -230,12 +240,11 @@ class Replay:
             self.reward[window], self.terminated[window], self.real[window], self.args.gamma
         )
         last = (first + self.stride * length) % self.size
-        send = partial(torch.as_tensor, device=self.device)
-        action = send(self.action[first])
-        return Batch(self.read(first), action, send(reward), send(discount), self.read(last))
+        action, gain, decay = (send(x, self.device) for x in (self.action[first], reward, discount))
+        return Batch(self.read(first), action, gain, decay, self.read(last))
 
     def read(self, slots: np.ndarray) -> Obs:
-        return self.obs.rows(torch.from_numpy(slots).to(self.obs.mask.device)).to(self.device)
+        return self.obs.rows(send(slots, self.obs.mask.device)).to(self.device)
 
     def state_dict(self) -> dict[str, Any]:
         return dump_replay(self)
@@ -289,10 +298,16 @@ class Agent(nn.Module):
     @torch.inference_mode()
     def act(self, obs: Obs, explore: bool = False) -> Tensor:
         """The best legal action [B]; when exploring, a random legal one with chance epsilon."""
-        q = self(obs, draws=len(obs.mask) if explore else 0)  # each env explores in its own way
+        count, at_random = obs.mask.shape[0], []
         if explore and self.epsilon:
-            at_random = torch.rand(len(q), 1, device=q.device) < self.epsilon
-            q = torch.where(at_random, torch.rand_like(q), q)  # any legal action may then be best
+            at_random = [draw < self.epsilon for draw in torch.rand(count).tolist()]
+        if sum(at_random) == count:
+            q = torch.rand_like(obs.mask, dtype=torch.float32)  # any legal action may be best
+        else:
+            q = self(obs, draws=count if explore else 0)  # each env explores in its own way
+            if any(at_random):
+                rows = torch.tensor(at_random).to(q.device, non_blocking=True)
+                q = torch.where(rows[:, None], torch.rand_like(q), q)
         return torch.where(obs.mask, q, ILLEGAL).argmax(dim=1)
 
 
@@ -612,8 +627,14 @@ class Adam(nn.Module):
         self, parameters: Iterable[Tensor], rate: float, max_grad_norm: float, momentum: float = 0.9
     ) -> None:
         super().__init__()
-        self.params, self.rate = [p for p in parameters if p.requires_grad], rate
-        self.max_grad_norm, self.momentum = max_grad_norm, momentum
+        self.rate, self.max_grad_norm, self.momentum = rate, max_grad_norm, momentum
+        self.params: list[Tensor] = []
+        used = []
+        for weight in filter(lambda weight: weight.requires_grad, parameters):
+            gap = 0 if weight.is_cpu else -weight.numel() % 4  # GPU kernels want 16-byte alignment
+            self.params += [weight, nn.Parameter(weight.new_zeros(gap))] if gap else [weight]
+            used.append(torch.arange(weight.numel() + gap) < weight.numel())
+        self.used = torch.cat(used)
         self.weights = nn.utils.parameters_to_vector(self.params).detach()
         nn.utils.vector_to_parameters(self.weights, self.params)
         self.grad = torch.empty_like(self.weights)  # reused, as fresh memory is slow to touch
@@ -624,28 +645,29 @@ class Adam(nn.Module):
     def minimize(self, loss: Tensor, rate_factor: float = 1.0) -> None:
         """Take one step down the loss, at rate_factor times the learning rate."""
         parts = torch.autograd.grad(loss, self.params, materialize_grads=True)  # 0 where unused
-        grad = torch.cat([part.reshape(-1) for part in parts], out=self.grad)
+        grad = torch.cat([part.flatten() for part in parts], out=self.grad)
         if self.max_grad_norm:
-            grad /= (torch.linalg.vector_norm(grad) / self.max_grad_norm).clamp_(min=1)
+            norm = torch.linalg.vector_norm(grad)
+            if not grad.is_cpu or norm.item() > self.max_grad_norm:  # a GPU is not waited for
+                grad /= (norm / self.max_grad_norm).clamp_(min=1)
         self.descend(grad, self.rate * rate_factor)
 
     def descend(self, grad: Tensor, rate: float) -> None:
-        adam(
-            params=[self.weights],
-            grads=[grad],
-            exp_avgs=[self.mean],
-            exp_avg_sqs=[self.square],
-            max_exp_avg_sqs=[],
-            state_steps=[self.steps],
-            lr=rate,
-            beta1=self.momentum,
-            beta2=0.999,
-            eps=1e-8,
-            weight_decay=0.0,
-            amsgrad=False,
-            maximize=False,
-            fused=True,
-        )
+        state: Any = {"exp_avgs": [self.mean], "exp_avg_sqs": [self.square]}
+        state |= {"max_exp_avg_sqs": [], "state_steps": [self.steps]}
+        rule: Any = {"beta1": self.momentum, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
+        rule |= {"amsgrad": False, "maximize": False}
+        adam([self.weights], [grad], lr=rate, fused=True, **state, **rule)
+
+    def state_dict(self, **_: Any) -> Any:  # type: ignore[override]
+        return {"mean": self.mean[self.used], "square": self.square[self.used], "steps": self.steps}
+
+    def load_state_dict(self, state: Any, *_: Any, **__: Any) -> Any:
+        fits = len(state["mean"]) == self.used.sum()
+        require(fits, "--resume: other weights are frozen than in that run, so use --init-from")
+        self.mean[self.used] = state["mean"].to(self.mean)
+        self.square[self.used] = state["square"].to(self.square)
+        self.steps.copy_(state["steps"])
 
 
 class RMSprop(Adam):
@@ -1136,6 +1158,8 @@ def set_up_torch(args: Args, spaces: Spaces, cleanup: ExitStack) -> torch.device
     cleanup.callback(torch.set_num_threads, torch.get_num_threads())
     torch.set_num_threads(args.threads or (torch.get_num_threads() if spaces.has_frames else 1))
     wanted = args.device == "cuda" or (args.device == "auto" and spaces.has_frames)
+    cleanup.callback(setattr, cudnn, "deterministic", cudnn.deterministic)
+    cudnn.deterministic = True  # so that a seed repeats on a GPU too
     found = wanted and torch.cuda.is_available()
     require(found or args.device != "cuda", "--device cuda: torch finds no GPU; use --device cpu")
     return torch.device("cuda" if found else "cpu")
@@ -1166,10 +1190,14 @@ def check_sizes(args: Args, spaces: Spaces) -> None:
 
 def storage_device(size: int, device: torch.device) -> torch.device:
     """Where a replay of size bytes goes: on the GPU if it fits well, else in main memory."""
-    if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 2:
-        return device
-    check_memory(size, "lower --buffer-size to shrink the replay")
-    return torch.device("cpu")
+    check_memory(size, "lower --buffer-size to shrink the replay")  # a checkpoint copies it there
+    fits = device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 2
+    return device if fits else torch.device("cpu")
+
+
+def send(array: np.ndarray, device: torch.device) -> Tensor:
+    """An array as a tensor on the device, with no wait for a GPU."""
+    return torch.from_numpy(array).to(device, non_blocking=True)
 
 
 # --- Files ----------------------------------------------------------------------------------------

@@ -53,6 +53,7 @@ import numpy as np
 import torch
 import tyro
 from torch import Tensor, nn
+from torch.backends import cudnn
 from torch.nn import functional as F
 from torch.optim.adam import adam
 
@@ -604,8 +605,14 @@ class Adam(nn.Module):
         self, parameters: Iterable[Tensor], rate: float, max_grad_norm: float, momentum: float = 0.9
     ) -> None:
         super().__init__()
-        self.params, self.rate = [p for p in parameters if p.requires_grad], rate
-        self.max_grad_norm, self.momentum = max_grad_norm, momentum
+        self.rate, self.max_grad_norm, self.momentum = rate, max_grad_norm, momentum
+        self.params: list[Tensor] = []
+        used = []
+        for weight in filter(lambda weight: weight.requires_grad, parameters):
+            gap = 0 if weight.is_cpu else -weight.numel() % 4  # GPU kernels want 16-byte alignment
+            self.params += [weight, nn.Parameter(weight.new_zeros(gap))] if gap else [weight]
+            used.append(torch.arange(weight.numel() + gap) < weight.numel())
+        self.used = torch.cat(used)
         self.weights = nn.utils.parameters_to_vector(self.params).detach()
         nn.utils.vector_to_parameters(self.weights, self.params)
         self.grad = torch.empty_like(self.weights)  # reused, as fresh memory is slow to touch
@@ -616,28 +623,29 @@ class Adam(nn.Module):
     def minimize(self, loss: Tensor, rate_factor: float = 1.0) -> None:
         """Take one step down the loss, at rate_factor times the learning rate."""
         parts = torch.autograd.grad(loss, self.params, materialize_grads=True)  # 0 where unused
-        grad = torch.cat([part.reshape(-1) for part in parts], out=self.grad)
+        grad = torch.cat([part.flatten() for part in parts], out=self.grad)
         if self.max_grad_norm:
-            grad /= (torch.linalg.vector_norm(grad) / self.max_grad_norm).clamp_(min=1)
+            norm = torch.linalg.vector_norm(grad)
+            if not grad.is_cpu or norm.item() > self.max_grad_norm:  # a GPU is not waited for
+                grad /= (norm / self.max_grad_norm).clamp_(min=1)
         self.descend(grad, self.rate * rate_factor)
 
     def descend(self, grad: Tensor, rate: float) -> None:
-        adam(
-            params=[self.weights],
-            grads=[grad],
-            exp_avgs=[self.mean],
-            exp_avg_sqs=[self.square],
-            max_exp_avg_sqs=[],
-            state_steps=[self.steps],
-            lr=rate,
-            beta1=self.momentum,
-            beta2=0.999,
-            eps=1e-8,
-            weight_decay=0.0,
-            amsgrad=False,
-            maximize=False,
-            fused=True,
-        )
+        state: Any = {"exp_avgs": [self.mean], "exp_avg_sqs": [self.square]}
+        state |= {"max_exp_avg_sqs": [], "state_steps": [self.steps]}
+        rule: Any = {"beta1": self.momentum, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
+        rule |= {"amsgrad": False, "maximize": False}
+        adam([self.weights], [grad], lr=rate, fused=True, **state, **rule)
+
+    def state_dict(self, **_: Any) -> Any:  # type: ignore[override]
+        return {"mean": self.mean[self.used], "square": self.square[self.used], "steps": self.steps}
+
+    def load_state_dict(self, state: Any, *_: Any, **__: Any) -> Any:
+        fits = len(state["mean"]) == self.used.sum()
+        require(fits, "--resume: other weights are frozen than in that run, so use --init-from")
+        self.mean[self.used] = state["mean"].to(self.mean)
+        self.square[self.used] = state["square"].to(self.square)
+        self.steps.copy_(state["steps"])
 
 
 # --- Spaces ---------------------------------------------------------------------------------------
@@ -1131,6 +1139,8 @@ def set_up_torch(args: Args, spaces: Spaces, cleanup: ExitStack) -> torch.device
     cleanup.callback(torch.set_num_threads, torch.get_num_threads())
     torch.set_num_threads(args.threads or (torch.get_num_threads() if spaces.has_frames else 1))
     wanted = args.device == "cuda" or (args.device == "auto" and spaces.has_frames)
+    cleanup.callback(setattr, cudnn, "deterministic", cudnn.deterministic)
+    cudnn.deterministic = True  # so that a seed repeats on a GPU too
     found = wanted and torch.cuda.is_available()
     require(found or args.device != "cuda", "--device cuda: torch finds no GPU; use --device cpu")
     return torch.device("cuda" if found else "cpu")
