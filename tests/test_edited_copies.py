@@ -1,0 +1,115 @@
+"""People copy a script to change its network, and the plumbing must go along with that."""
+
+import numpy as np
+import pytest
+import torch
+from awkward_envs import Quiz, brief, fit
+from scripts import ALL, log_rows, over, read
+from torch import nn
+
+import bc
+
+
+def edit_agent(script, monkeypatch, edit):
+    """As if edit(self) were the last line of Agent.__init__. Gives a list of first weights."""
+    original, firsts = script.Agent.__init__, []
+
+    def __init__(self, *args, **kwargs):
+        original(self, *args, **kwargs)
+        edit(self)
+        firsts.append({name: x.detach().clone() for name, x in self.named_parameters()})
+
+    monkeypatch.setattr(script.Agent, "__init__", __init__)
+    return firsts
+
+
+def first_layer(agent):
+    return next(layer for layer in agent.modules() if isinstance(layer, nn.Linear))
+
+
+def add_a_head(agent):
+    agent.encoder.spare = nn.Linear(3, 2)
+
+
+@over(ALL)
+def test_a_frozen_layer_stays_while_the_rest_trains_and_resumes(script, monkeypatch):
+    firsts = edit_agent(script, monkeypatch, lambda agent: first_layer(agent).requires_grad_(False))
+    fit(script, Quiz, run_dir="run")
+    longer = {"epochs": 4} if script is bc else {"total_timesteps": 96}
+    script.train(script.Args(resume="run", **longer), Quiz)
+    weights = read("run/policy.pt")["weights"]
+    unmoved = [torch.equal(weights[name], first) for name, first in firsts[0].items()]
+    assert unmoved[:2] == [True, True] and not any(unmoved[2:4])
+
+
+@over(ALL)
+def test_a_head_that_no_loss_uses_changes_nothing_else(script, monkeypatch):
+    def add_it_without_drawing(agent):
+        with torch.random.fork_rng(devices=[]):
+            add_a_head(agent)
+
+    stock = read(fit(script, Quiz).run_dir / "policy.pt")["weights"]
+    edit_agent(script, monkeypatch, add_it_without_drawing)
+    edited = read(fit(script, Quiz).run_dir / "policy.pt")["weights"]
+    assert edited["encoder.spare.weight"].isfinite().all()
+    torch.testing.assert_close({name: edited[name] for name in stock}, stock, rtol=0, atol=1e-4)
+
+
+class Spelling(Quiz):
+    """Shows the same lamps in every episode, and its return spells out the actions."""
+
+    def observe(self):
+        return np.float32(np.arange(3) == self.t % 3)
+
+    def reward(self, action):
+        return float(action * 3**self.t)
+
+
+def add_dropout(agent):
+    agent.encoder.dropout = nn.Dropout(0.5)
+    agent.encoder.register_forward_hook(lambda encoder, _, features: encoder.dropout(features))
+
+
+@over(ALL)
+def test_dropout_is_on_in_updates_and_off_in_evaluations_and_policies(script, monkeypatch):
+    edit_agent(script, monkeypatch, add_dropout)
+    update, modes = script.update, []
+
+    def noted(agent, *args, **kwargs):
+        modes.append(agent.encoder.dropout.training)
+        return update(agent, *args, **kwargs)
+
+    monkeypatch.setattr(script, "update", noted)
+    result = fit(script, Spelling, eval_episodes=6, eval_every=16, learning_rate=1e-6)
+    assert len(modes) > 1 and all(modes)
+
+    path = result.run_dir / "policy.pt"
+    for policy in (result.policy, script.load_policy(path)):
+        spelled = sum(policy(np.arange(3) == t % 3) * 3**t for t in range(6))
+        assert result.eval_returns == [spelled] * 6
+    assert script.play(script.Args(evaluate=path, seed=5), Spelling) == result.eval_returns
+
+
+def test_dropout_is_off_when_bc_validates(monkeypatch):
+    edit_agent(bc, monkeypatch, add_dropout)
+    run = fit(bc, Quiz, epochs=4, learning_rate=1e-20).run_dir
+    assert len({row["validation_loss"] for row in log_rows(run)}) == 1
+
+
+@over(ALL)
+def test_weights_that_do_not_fit_an_edited_network_are_named(script, monkeypatch):
+    stock = fit(script, Quiz).run_dir / "policy.pt"
+    with monkeypatch.context() as patch:
+        edit_agent(script, patch, add_a_head)
+        with pytest.raises(script.InputError, match=r"encoder\.spare\.(weight|bias)"):
+            fit(script, Quiz, init_from=stock)
+        edited = fit(script, Quiz).run_dir / "policy.pt"
+    with pytest.raises(script.InputError, match=r"encoder\.spare\.(weight|bias)"):
+        fit(script, Quiz, init_from=edited)
+
+    def widen(agent):
+        first_layer(agent).weight = nn.Parameter(torch.zeros(16, 4))
+
+    edit_agent(script, monkeypatch, widen)
+    with pytest.raises(script.InputError, match=r"(actor|net)\.0\.weight"):
+        script.train(brief(script, init_from=stock), Quiz)
