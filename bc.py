@@ -40,7 +40,7 @@ import typing
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
@@ -78,6 +78,8 @@ class Hyperparameters:
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the actor
     cnn: Literal["nature", "impala", "fixup", "fixup-wide"] = "nature"  # the encoder for images
     normalize_obs: bool = True  # standardise vector observations by the data's statistics
+    clip_actions: bool = field(default=False, kw_only=True)  # clip logged actions to the bounds
+    continuous_actions: bool = field(default=False, kw_only=True)  # even if all are whole numbers
 
     def check(self) -> None:
         check_range(self, 0, 0.9, "validation_fraction")
@@ -152,7 +154,7 @@ def flip(batch: Batch, mirror: Tensor, chosen: Tensor) -> Batch:
 
 class Batch(NamedTuple):
     obs: Obs
-    action: Tensor  # [B] indices, or [B, A] for a Box
+    action: Tensor  # [B] indices, or a row each for a Box or a Factored head
 
 
 @dataclass
@@ -166,13 +168,15 @@ class Demos:
     masks: np.ndarray | None
     episode: np.ndarray | None  # each action's episode number, if known
 
-    def split(self, fraction: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    def split(self, fraction: float, seed: int, longest: float = 2) -> tuple[np.ndarray, ...]:
         """Training and validation rows. Whole episodes are held out, as near frames look alike."""
         rows, rng = np.arange(len(self.actions)), np.random.default_rng(seed)
         wanted = min(math.ceil(fraction * len(rows)), len(rows) - 1)
         episode = rows if self.episode is None else self.episode  # unknown: each row is its own
         sizes = np.bincount(episode)
-        order = rng.permutation(np.flatnonzero(sizes <= len(rows) / 2))[: len(sizes) - 1]
+        # One episode much longer than the others, stuck in a corner, would decide the epoch alone.
+        short = sizes <= min(len(rows) / 2, longest * np.median(sizes))
+        order = rng.permutation(np.flatnonzero(short))[: len(sizes) - 1]
         chosen = order[sizes[order].cumsum() - sizes[order] < wanted]
         # With no episode to spare, the end of the data is held out.
         held_out = np.isin(episode, chosen) if len(chosen) else rows >= len(rows) - wanted
@@ -193,7 +197,8 @@ class Agent(nn.Module):
         make_cnn = conv_net if args.cnn == "nature" else partial(res_net, kind=args.cnn)
         self.encoder = Encoder(spaces, args.normalize_obs, make_cnn)
         self.actor = mlp(self.encoder.size, args.hidden_sizes, spaces.action_size, gain=0.01)
-        self.head = Gaussian(spaces) if spaces.continuous else Categorical()
+        discrete = Factored(spaces.action.sizes) if spaces.factored else Categorical()
+        self.head = Gaussian(spaces) if spaces.continuous else discrete
 
     def forward(self, obs: Obs, noise: Tensor | float = 0.0) -> Tensor:
         """Actions, [B] or [B, A]: the most likely ones, or with the head's noise, drawn ones."""
@@ -222,13 +227,40 @@ class Categorical(nn.Module):
         return log_probs.gather(1, action[:, None]).squeeze(1), entropy
 
 
+class Factored(Categorical):
+    """The policy for D discrete dimensions: a softmax for each, with their logits side by side."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        super().__init__()
+        columns = list(torch.arange(sum(sizes)).split(list(sizes)))
+        padded = nn.utils.rnn.pad_sequence(columns, batch_first=True, padding_value=-1)
+        self.columns = nn.Buffer(padded, persistent=False)  # [D, the largest size]
+
+    def spread(self, logits: Tensor, legal: Tensor) -> tuple[Tensor, Tensor]:
+        """Give each dimension a row of its own, in which the padding is illegal."""
+        legal = legal[:, self.columns] & (self.columns >= 0)
+        return logits[:, self.columns].flatten(0, 1), legal.flatten(0, 1)
+
+    def forward(self, logits: Tensor, legal: Tensor, noise: Tensor | float = 0.0) -> Tensor:
+        return super().forward(*self.spread(logits + noise, legal)).view(len(logits), -1)
+
+    def score(self, logits: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        log_prob, entropy = super().score(*self.spread(logits, legal), action.flatten())
+        return log_prob.view_as(action).sum(dim=1), entropy.view_as(action).sum(dim=1)
+
+
 class Gaussian(nn.Module):
     """The policy for Box actions: a diagonal Gaussian, in units where the bounds are -1 and 1."""
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
-        bounded = (spaces.low < spaces.high) & (spaces.high - spaces.low < 1e6)
-        low, high = np.where(bounded, spaces.low, -1), np.where(bounded, spaces.high, 1)
+        low, high = np.clip([spaces.low, spaces.high], -NO_BOUND, NO_BOUND)
+        if (np.isfinite([spaces.low, spaces.high]) & (np.abs([low, high]) == NO_BOUND)).any():
+            notice("action bounds as large as float32's largest are taken to mean no bounds")
+        bounded = (low > -NO_BOUND) & (low < high) & (high < NO_BOUND)
+        unit = np.abs(np.clip(0, low, high)).clip(min=1)  # with an open end, start near 0, inside
+        start = np.clip(0, low + unit, high - unit)
+        low, high = np.where(bounded, low, start - unit), np.where(bounded, high, start + unit)
         self.centre = nn.Buffer(torch.tensor((high + low) / 2, dtype=torch.float32))
         self.radius = nn.Buffer(torch.tensor((high - low) / 2, dtype=torch.float32))
         self.log_std = nn.Parameter(torch.full((spaces.action_size,), -0.5))
@@ -292,8 +324,11 @@ class FixupBlock(nn.Module):
 FORMAT_VERSION = 1
 STEP_CAP = 10_000  # the time limit for an env that declares none
 MAX_CHOICES = 65_536  # the most joint actions, and the widest one-hot input
+MAX_JOINT = 64  # with more combinations of actions, each dimension gets its own outputs
 MIN_FRAME_SIDE = 36  # the smallest image that the Nature CNN takes
+NO_BOUND = 1e30  # a bound this large stands for none
 NUMBER = gym.spaces.Box(-np.inf, np.inf, (), np.float64)  # the space of a reward
+PICTURES = ("image", "board")  # the kinds of input that get convolutions
 ENV_FLAGS = ("env_id", "env_kwargs", "max_episode_steps", "vector_mode")
 STOP_SIGNALS = [x for x in signal.Signals if x.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 RUN_FILES = ("args.json", "metrics.jsonl", "policy.pt", "checkpoint.pt", "result.json")
@@ -540,7 +575,8 @@ class Moments(nn.Module):
         within = torch.lerp(self.std.square(), (rows - mean).square().mean(dim=0), share)
         between = share * (1 - share) * (mean - self.mean).square()
         self.mean.lerp_(mean, share)
-        self.std.copy_((within + between).sqrt().clamp(min=1e-4))
+        rounding = 1e-5 * self.mean.abs() + 1e-18  # a smaller spread is not to be blown up
+        self.std.copy_((within + between).sqrt().maximum(rounding))
 
 
 class Encoder(nn.Module):
@@ -555,7 +591,8 @@ class Encoder(nn.Module):
             self.cnn, width = make_cnn(spaces.image_shape)
             self.size += width
             # Boards hold small codes, which a division by 255 would all but erase.
-            self.brightest = nn.Buffer(torch.tensor(255.0 if spaces.has_frames else 1.0))
+            pixels = spaces.has_frames and spaces.board is None
+            self.brightest = nn.Buffer(torch.tensor(255.0 if pixels else 1.0))
 
     def forward(self, obs: Obs) -> Tensor:
         vector = obs.vector if self.moments is None else self.moments(obs.vector).clamp(-10, 10)
@@ -649,7 +686,7 @@ class Leaf:
     """One array of a space, as plain data."""
 
     path: tuple[str | int, ...]  # the keys that lead to it through Dict and Tuple spaces
-    kind: Literal["real", "choice", "image", "mask"]
+    kind: Literal["real", "choice", "image", "board", "mask"]
     shape: tuple[int, ...]
     sizes: tuple[int, ...] = ()  # of a choice: how many values each entry has
     starts: tuple[int, ...] = ()  # and the first of them
@@ -711,6 +748,15 @@ def one_hot(values: np.ndarray, leaf: Leaf) -> np.ndarray:
     return codes
 
 
+def board_floor(observation: Any, leaf: Leaf) -> int | None:
+    """The lowest value of a leaf that is a board of up to 256 whole numbers, or else None."""
+    space = reduce(getitem, leaf.path, observation)
+    if leaf.kind != "real" or len(leaf.shape) != 3 or space.dtype.kind == "f":
+        return None
+    low, high = int(np.min(getattr(space, "low", 0))), int(np.max(getattr(space, "high", 1)))
+    return low if high - low < 256 else None
+
+
 class Spaces:
     """Translates between an env's observations and actions and the agent's tensors."""
 
@@ -720,25 +766,35 @@ class Spaces:
         self.action = Leaf(**description["action"])
         self.dtype = np.dtype(description["action_dtype"])
         self.low, self.high = np.array(description["action_bounds"], np.float64)
+        self.inputs = ", ".join(str(leaf) for leaf in self.leaves if leaf.kind != "mask")
+        self.factored = description.get("factored", False)  # outputs per dimension, side by side
+        self.board = description.get("board")  # the lowest value on a board of small integers
+        self.saw_joint_mask = False
+        for leaf in self.leaves:
+            if self.board is not None and leaf.kind == "real" and len(leaf.shape) == 3:
+                leaf.kind = "board"
 
         hot = sum(sum(leaf.sizes) for leaf in self.leaves)
         require(hot <= MAX_CHOICES, f"{hot:,} one-hot inputs exceed {MAX_CHOICES:,}: use a Box")
         reals = sum(math.prod(leaf.shape) for leaf in self.leaves if leaf.kind == "real")
         self.vector_size = hot + reals
-        images = [np.empty((1, *leaf.shape)) for leaf in self.leaves if leaf.kind == "image"]
+        images = [np.empty((1, *leaf.shape)) for leaf in self.leaves if leaf.kind in PICTURES]
         shapes = [channels_first(image).shape[1:] for image in images] or [(0, 0, 0)]
-        require(len({shape[1:] for shape in shapes}) == 1, f"images differ in size: {shapes}")
+        mend = "resize them in a wrapper, as gymnasium.wrappers.ResizeObservation does one image"
+        require(len({x[1:] for x in shapes}) == 1, f"images differ in size: {shapes}; {mend}")
         self.image_shape = (sum(shape[0] for shape in shapes), *shapes[0][1:])
         self.has_frames = min(self.image_shape[1:]) >= MIN_FRAME_SIDE
         require(self.vector_size or images, "the observation holds no numbers to learn from")
 
         self.plain = [(leaf.path, leaf.kind) for leaf in self.leaves] == [((), "real")]
         self.continuous = self.action.kind == "real"
-        size = self.action_size = math.prod(self.action.sizes or self.action.shape)
+        sizes = self.action.sizes or self.action.shape
+        size = self.action_size = sum(sizes) if self.factored else math.prod(sizes)
         require(size <= MAX_CHOICES, f"{size:,} joint actions exceed {MAX_CHOICES:,}: offer fewer")
-        if not self.continuous:  # row i holds the env's form of joint action i
-            table = np.indices(self.action.sizes).reshape(-1, size).T
-            self.columns = table + np.cumsum([0, *self.action.sizes[:-1]])  # in a side-by-side mask
+        self.offsets = np.cumsum([0, *sizes[:-1]])  # of the dimensions in a side-by-side mask
+        if not self.continuous and not self.factored:  # row i is the env's form of joint action i
+            table = np.indices(sizes).reshape(-1, size).T
+            self.columns = table + self.offsets
             choices = (table + self.action.starts).astype(self.dtype)
             self.choices = choices.reshape(size, *self.action.shape)
 
@@ -753,35 +809,51 @@ class Spaces:
             known = isinstance(action, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
             require(known, f"actions must be Discrete, MultiDiscrete, MultiBinary or Box: {action}")
             (leaf,) = leaves(action)
+        parts = leaves(observation)
+        solid = [part for part in parts if len(part.shape) > 2 or part.kind == "image"]
         description = {
-            "observation": [asdict(part) for part in leaves(observation)],
+            "observation": [asdict(part) for part in parts],
             "action": asdict(leaf),
             "action_dtype": str(action.dtype),
             "action_bounds": bounds,
+            "factored": len(leaf.sizes) > 1 and math.prod(leaf.sizes) > MAX_JOINT,
+            "board": board_floor(observation, solid[0]) if len(solid) == 1 else None,
         }
         return cls(description)
 
+    def like(self, description: dict[str, Any]) -> Spaces:
+        """These spaces, laid out for a network that was built for that description."""
+        return Spaces(self.description | {x: description.get(x) for x in ("factored", "board")})
+
+    def joint(self) -> Spaces:
+        """These spaces, with an output for each combination of actions."""
+        return Spaces(self.description | {"factored": False})
+
     def __str__(self) -> str:
-        inputs = ", ".join(str(leaf) for leaf in self.leaves if leaf.kind != "mask")
-        return f"observations {inputs} and actions {self.action}"
+        return f"observations {self.inputs} and actions {self.action}"
 
     def legal(self, mask: Any, rows: int = 1) -> Any:
         """A mask in any of its forms, or the flat masks of several rows, as bools [rows, A]."""
         sizes = self.action.sizes
         if isinstance(mask, tuple) and tuple(map(np.shape, mask)) == tuple(zip(sizes)):
-            return np.asarray(joint_mask(mask), bool).reshape(1, -1)
+            whole = np.concatenate(mask) if self.factored else joint_mask(mask)
+            return np.asarray(whole, bool).reshape(1, -1)
         legal = np.asarray(mask, bool).reshape(rows, -1)
-        if legal.shape[1] == self.action_size and sizes:
+        if legal.shape[1] == math.prod(sizes) and sizes:
+            late = "needs one softmax for all: give it from reset on, and start a new run"
+            require(not self.factored, f"an action_mask over all combinations {late}")
             if len(sizes) > 1 and sum(sizes) == math.prod(sizes):
                 notice("action_mask is read as joint; for one mask per dimension, give a tuple")
+            self.saw_joint_mask = True
             return legal
         widths = f"each of {math.prod(sizes)} choices, or {sum(sizes)} side by side"
         require(legal.shape[1] == sum(sizes), f"action_mask needs one entry for {widths}")
-        return legal[:, self.columns].all(axis=2)
+        return legal if self.factored else legal[:, self.columns].all(axis=2)
 
     def stuck(self, legal: np.ndarray) -> Any:
         """The rows [B] of a mask that allow no action."""
-        return ~legal.any(axis=1)
+        starts = self.offsets if self.factored else [0]
+        return ~np.logical_or.reduceat(legal, starts, axis=1).all(axis=1)
 
     def encode(self, raw: Any, mask: Any, batch: tuple[int, ...]) -> Obs:
         """Copy raw observations into tensors. batch is (N,), or () for a single observation."""
@@ -792,25 +864,32 @@ class Spaces:
             legal &= self.legal(mask, rows)
         for leaf in self.leaves:
             value = np.asarray(reduce(getitem, leaf.path, raw))
-            if value.shape != batch + leaf.shape:
+            if value.shape != batch + leaf.shape and not value.size == math.prod(leaf.shape) == 1:
                 raise InputError(f"an observation has the shape {value.shape}, not that of {leaf}")
             if leaf.kind == "real":
                 vectors.append(value.reshape(rows, -1))
             elif leaf.kind == "choice":
                 vectors.append(one_hot(value.reshape(rows, -1), leaf))
-            elif leaf.kind == "image":
+            elif leaf.kind in PICTURES:
+                value = value if leaf.kind == "image" else (value - self.board).astype(np.uint8)
                 images.append(channels_first(value.reshape(rows, *leaf.shape)))
             else:
                 legal &= self.legal(value, rows)
         vector = np.concatenate(vectors or [np.empty((rows, 0))], 1, dtype=np.float32)
+        if np.abs(vector).max(initial=0) > 1e6:
+            notice("float32 keeps 7 digits of an observation: subtract any large offset in the env")
         image = np.concatenate(images or [np.empty((rows, 0, 0, 0), np.uint8)], 1)
         return Obs(torch.from_numpy(vector), torch.from_numpy(image), torch.from_numpy(legal))
 
     def decode(self, action: np.ndarray) -> np.ndarray:
         """The agent's actions, [B] or [B, A], as the env takes them."""
-        if not self.continuous:
+        if self.continuous:
+            action = action if self.dtype.kind == "f" else action.round()
+            action = action.clip(self.low, self.high)
+        elif self.factored:
+            action = action + self.action.starts
+        else:
             return self.choices[action]
-        action = np.clip(action if self.dtype.kind == "f" else action.round(), self.low, self.high)
         return action.reshape(len(action), *self.action.shape).astype(self.dtype)
 
 
@@ -841,6 +920,8 @@ def conform(value: Any, space: gym.Space, name: str = "the observation") -> Any:
         if isinstance(space, gym.spaces.Tuple):
             return tuple(conform(value[i], x, f"{name}[{i}]") for i, x in enumerate(space))
         if isinstance(space, gym.spaces.Dict):
+            lacking = [key for key in space if not isinstance(value, Mapping) or key not in value]
+            require(not lacking, f"{name} lacks the keys {lacking} of its space")
             return {key: conform(value[key], x, f"{name}[{key!r}]") for key, x in space.items()}
         return value
     given = np.asarray(value)
@@ -1031,6 +1112,18 @@ class Envs:
         self.steps = self.episodes = 0
         self.finished: list[tuple[float, int]] = []  # return and length, until someone takes them
 
+    def fit_spaces(self, saved: dict[str, Any], seed: int) -> None:
+        """Lay the spaces out as a saved network needs them, or else as the env's masks do."""
+        if saved:
+            self.spaces = self.spaces.like(saved["spaces"])
+        elif self.spaces.factored and math.prod(self.spaces.action.sizes) <= MAX_CHOICES:
+            probe = copy.copy(self)
+            probe.spaces, probe.finished = self.spaces.joint(), []
+            probe.reset((2, seed))
+            for _ in range(8):  # some envs give no mask at a reset
+                probe.step(probe.obs.mask.byte().argmax(dim=1))
+            self.spaces = probe.spaces if probe.spaces.saw_joint_mask else self.spaces
+
     def reset(self, seed: Sequence[int] = (), once: bool = False) -> None:
         """Start new episodes. With once, an env's steps are not real after its first episode."""
         # Env i is seeded with first + i, so neighbouring seeds are hashed far apart.
@@ -1218,9 +1311,11 @@ def read_minari(source: str) -> tuple[Arrays, Spaces]:
         else:
             dataset = minari.load_dataset(source, download=False)
     except ImportError as error:
-        raise InputError('no such file; for Minari: pip install "minari[hdf5]" pillow') from error
+        cause = "no such file" if error.name == "minari" else error  # or its storage's package
+        raise InputError(f'{cause}; for Minari: pip install "minari[hdf5]" pillow') from error
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"neither an .npz file nor a Minari dataset on disk: {error}") from error
+    spaces = Spaces.of(dataset.observation_space, dataset.action_space)
     arrays: Arrays = {}
     start, total = 0, int(dataset.total_steps)
     for episode in dataset.iterate_episodes():
@@ -1240,7 +1335,7 @@ def read_minari(source: str) -> tuple[Arrays, Spaces]:
             array[start : start + count] = parts[name][:count]
         start += count
     require(start == total > 0, f"the dataset has {start} steps and declares {total}")
-    return arrays, Spaces.of(dataset.observation_space, dataset.action_space)
+    return arrays, spaces
 
 
 def find_episodes(arrays: Arrays, rows: int) -> np.ndarray | None:
@@ -1262,7 +1357,9 @@ def find_episodes(arrays: Arrays, rows: int) -> np.ndarray | None:
     return starts.cumsum()
 
 
-def guess_spaces(observations: Arrays, actions: np.ndarray, least_choices: int) -> Spaces:
+def guess_spaces(
+    observations: Arrays, actions: np.ndarray, least_choices: int, continuous: bool = False
+) -> Spaces:
     """Spaces for data that comes with no env. Actions that are all whole numbers are discrete."""
 
     def space_of(value: Any) -> gym.Space:
@@ -1270,16 +1367,22 @@ def guess_spaces(observations: Arrays, actions: np.ndarray, least_choices: int) 
             return gym.spaces.Tuple(space_of(value[str(i)]) for i in range(len(value)))
         if isinstance(value, dict):
             return gym.spaces.Dict({key: space_of(part) for key, part in value.items()})
-        dtype = np.uint8 if value.dtype == np.uint8 else np.float32
-        return gym.spaces.Box(0, 255, value.shape[1:], dtype)  # these bounds are never read
+        whole = value.dtype.kind != "f" and value.min() >= 0 and value.max() < 256
+        dtype = np.uint8 if value.dtype == np.uint8 else np.int64 if whole else np.float32
+        return gym.spaces.Box(0, 255, value.shape[1:], dtype)
 
     observation = space_of(nest({tuple(k.split("/")[1:]): x for k, x in observations.items()}))
+    floats = actions.dtype.kind == "f"
     actions = actions.reshape(len(actions), -1).astype(np.float64)
     low, high = actions.min(axis=0), actions.max(axis=0)
-    if (actions % 1).any():
+    if continuous or (actions % 1).any():
         return Spaces.of(observation, gym.spaces.Box(low.astype("f"), high.astype("f")))
     starts = np.minimum(low, 0).astype(np.int64)
     sizes = high.astype(np.int64) - starts + 1
+    mend = "if they are amounts, give --continuous-actions"
+    require(sizes.sum() <= MAX_CHOICES, f"the actions span over {MAX_CHOICES:,} choices: {mend}")
+    if floats or sizes.max() > MAX_JOINT:
+        notice(f"the actions are whole numbers, so they are taken for choices; {mend}")
     if len(sizes) > 1:
         return Spaces.of(observation, gym.spaces.MultiDiscrete(sizes, start=starts))
     choices = max(sizes[0], least_choices)
@@ -1288,6 +1391,9 @@ def guess_spaces(observations: Arrays, actions: np.ndarray, least_choices: int) 
 
 def fit_leaf(values: np.ndarray, name: str, leaf: Leaf) -> np.ndarray:
     """Check an array's rows against a leaf, and give them its shape and type."""
+    if leaf.kind in PICTURES and values.ndim == 4 and values.shape[1:] != leaf.shape:
+        moved = [np.moveaxis(values, 1, -1), np.moveaxis(values, -1, 1)]  # the channels
+        values = next((x for x in moved if x.shape[1:] == leaf.shape), values)
     single = math.prod(values.shape[1:]) == math.prod(leaf.shape) == 1  # (N,) or (N, 1)
     fits = single or values.shape[1:] == leaf.shape
     require(fits, f"'{name}' has rows of shape {values.shape[1:]}: expected {leaf.shape}")
@@ -1302,15 +1408,18 @@ def fit_leaf(values: np.ndarray, name: str, leaf: Leaf) -> np.ndarray:
     return values.reshape(len(values), *leaf.shape)
 
 
-def fit_actions(values: np.ndarray, name: str, spaces: Spaces) -> np.ndarray:
-    """Actions as the agent gives them: joint indices [N], or floats [N, A]."""
+def fit_actions(values: np.ndarray, name: str, spaces: Spaces, clip: bool = False) -> np.ndarray:
+    """Actions as the agent gives them: joint indices [N], or a row of indices or floats each."""
     values = fit_leaf(values, name, spaces.action).reshape(len(values), -1)
     if not spaces.continuous:
         index = values.astype(np.int64) - spaces.action.starts
-        return np.ravel_multi_index(tuple(index.T), spaces.action.sizes)
-    inside = np.isclose(values, np.clip(values, spaces.low, spaces.high), rtol=1e-6, atol=1e-6)
-    check_rows(inside, name, f"values from {spaces.low} to {spaces.high}", values)
-    return values.astype(np.float32)
+        sizes = spaces.action.sizes
+        return index if spaces.factored else np.ravel_multi_index(tuple(index.T), sizes)
+    clipped = np.clip(values, spaces.low, spaces.high)
+    inside = clip | np.isclose(values, clipped, rtol=1e-6, atol=1e-6)
+    expected = f"values from {spaces.low} to {spaces.high}; --clip-actions clips them"
+    check_rows(inside, name, expected, values)
+    return (clipped if clip else values).astype(np.float32)
 
 
 def check_numbers(arrays: Arrays) -> None:
@@ -1330,11 +1439,19 @@ def check_masks(demos: Demos, name: str, masks: np.ndarray, rows: np.ndarray) ->
     except InputError as error:
         raise InputError(f"'{name}' has {masks[0].size} columns: {error}") from None
     allowed = np.ones(len(masks), bool)
-    allowed[rows] = legal[rows, demos.actions]
+    offsets = demos.spaces.offsets if demos.spaces.factored else 0
+    taken = demos.actions.reshape(len(rows), -1) + offsets
+    allowed[rows] = legal[rows[:, None], taken].all(axis=1)
     check_rows(allowed, name, "a mask that allows the action taken", masks)
 
 
-def make_demos(arrays: Arrays, spaces: Spaces | None, least_choices: int) -> Demos:
+def make_demos(
+    arrays: Arrays,
+    spaces: Spaces | None,
+    least_choices: int,
+    clip: bool = False,
+    continuous: bool = False,
+) -> Demos:
     """Line up and check named arrays."""
     root, action_key = first_key(arrays, OBS_KEYS), str(first_key(arrays, ACTION_KEYS))
     for name in [name for name, x in arrays.items() if "/" in name and x.dtype.kind in "US"]:
@@ -1355,15 +1472,18 @@ def make_demos(arrays: Arrays, spaces: Spaces | None, least_choices: int) -> Dem
 
     if spaces is None:
         choices = max([least_choices, *(x[0].size for x in masks.values())])
-        spaces = guess_spaces(observations, arrays[action_key], choices)
-        say(f"from the data: {spaces}; --env-id gives an env's own spaces")
+        spaces = guess_spaces(observations, arrays[action_key], choices, continuous)
+    require(spaces.continuous or not continuous, f"--continuous-actions does not fit {spaces}")
+    widths = [least_choices, *(x[0].size for x in masks.values())]
+    if spaces.factored and math.prod(spaces.action.sizes) in widths:
+        spaces = spaces.joint()  # as a mask or a mirror of all combinations needs
     columns = {}
     for leaf in spaces.leaves:
         name = "/".join(map(str, (root, *leaf.path)))
         require(name in observations, f"expected an array '{name}'; found {list(observations)}")
         columns[leaf.path] = fit_leaf(observations.pop(name), name, leaf)
     require(not observations, f"{list(observations)} are not in the env's observation space")
-    actions = fit_actions(arrays[action_key], action_key, spaces)
+    actions = fit_actions(arrays[action_key], action_key, spaces, clip)
     mask_key = first_key(arrays, MASK_KEYS)
     demos = Demos(spaces, columns, obs_row, actions, arrays.get(mask_key or ""), episode)
     for name, values in masks.items():
@@ -1381,11 +1501,12 @@ def load_demos(args: Args, spaces: Spaces | None) -> Demos:
             require(Path(source).suffix != ".npz", "no such file")
             arrays, own_spaces = read_minari(source)
             spaces = spaces or own_spaces
-        demos = make_demos(arrays, spaces, len(args.flip_actions))
+        mirrored = len(args.flip_actions)
+        demos = make_demos(arrays, spaces, mirrored, args.clip_actions, args.continuous_actions)
     except (InputError, OSError) as error:
         raise InputError(f"--demos {source}: {error}") from error
     if args.flip_actions:
-        size = 0 if demos.spaces.continuous else demos.spaces.action_size
+        size = 0 if demos.spaces.continuous else math.prod(demos.spaces.action.sizes)
         require(demos.spaces.image_shape[0], "--flip-actions needs an image in the observation")
         require(len(args.flip_actions) == size, f"--flip-actions must list {size} discrete actions")
     return demos
@@ -1436,6 +1557,7 @@ def load(path: Path, any_algorithm: bool = False) -> dict[str, Any]:
     require(version <= FORMAT_VERSION, f"{path} has the newer format_version {version}: update")
     require(saved.keys() >= {"args", "spaces", "weights"}, f"{path} is not a policy: no weights")
     require(any_algorithm or algorithm == ALGORITHM, f"{path} is from {algorithm}: use that script")
+    saved["args"].setdefault("scale_rewards", False)  # as in the Q-learners of version 0.1.0
     return saved
 
 
@@ -1560,7 +1682,8 @@ class Folder:
                     self.board.add_scalar(name, value, row["step"])
 
     def save(self, policy: dict[str, Any], state: dict[str, Any]) -> None:
-        if not all_finite(policy):
+        parts = [{"weights": x} for name, x in state.get("parts", {}).items() if name != "replay"]
+        if not all(map(all_finite, [policy, *parts])):
             raise RunError(f"the weights are NaN or infinite at step {state['steps']}")
         save(self.path / "checkpoint.pt", policy | state)
         if self.result().get("steps") != state["steps"]:
@@ -1656,9 +1779,11 @@ def play(args: Args, env_fn: EnvFn | None = None) -> list[float]:
     seed_everything(args.seed)
     with ExitStack() as cleanup:
         envs = Envs(args, env_fn, 1 if args.render else min(episodes, args.num_envs), cleanup)
+        saved = load_source(args)
+        envs.fit_spaces(saved, args.seed)
         envs.device = set_up_torch(args, envs.spaces, cleanup)
         agent = Agent(args, envs.spaces).to(envs.device).eval()
-        load_weights(agent, args, envs.spaces, load_source(args))
+        load_weights(agent, args, envs.spaces, saved)
         act = partial(agent.act, explore=args.sample)
         returns = evaluate(act, envs, episodes, (1, args.seed, 0))
     report(returns)
@@ -1669,9 +1794,20 @@ def mean_or_none(values: Sequence[float]) -> float | None:
     return sum(values) / len(values) if values else None
 
 
+def digits(value: Any, places: int = 2) -> str:
+    """A number to so many places, or a small one to three digits."""
+    return f"{value:.3g}" if 0 < abs(value) < 1 else f"{value:.{places}f}"
+
+
+def announce(args: Args, spaces: Spaces, device: torch.device) -> None:
+    layers = ["convolutions"] if spaces.image_shape[0] else []
+    layers += map(str, (*args.hidden_sizes, spaces.action_size))
+    say(f"inputs: {spaces.inputs} | network: {' > '.join(layers)} | device: {device}")
+
+
 def report(returns: list[float]) -> None:
     if returns:
-        spread = f"{np.mean(returns):.2f} +/- {np.std(returns):.2f}"
+        spread = f"{digits(np.mean(returns))} +/- {digits(np.std(returns))}"
         say(f"evaluation: return {spread} over {len(returns)} episodes")
 
 
@@ -1739,17 +1875,23 @@ class Run:
         seed_everything(args.seed)
         count, has_env = max(1, min(args.eval_episodes, args.num_envs)), env_fn or args.env_id
         self.envs = Envs(for_evaluation(args), env_fn, count, cleanup) if has_env else None
-        known = Spaces(self.saved["spaces"]) if self.saved else None
-        self.demos = load_demos(args, self.envs.spaces if self.envs else known)
+        spaces = Spaces(self.saved["spaces"]) if self.saved else None
+        if self.envs:
+            self.envs.fit_spaces(self.saved, args.seed)
+            spaces = self.envs.spaces
+        self.demos = load_demos(args, spaces)
         check_sizes(args, self.demos.spaces)
         self.device = set_up_torch(args, self.demos.spaces, cleanup)
-        self.training, self.validation = self.demos.split(args.validation_fraction, args.seed)
-        say(f"{len(self.training):,} rows for training, {len(self.validation):,} for validation")
-        self.checksum = zlib.crc32(self.training.tobytes() + self.demos.actions.tobytes())
+        for longest in (2, math.inf):  # a run from version 0.1.0 held out episodes of any length
+            rows = self.demos.split(args.validation_fraction, args.seed, longest)
+            self.checksum = zlib.crc32(rows[0].tobytes() + self.demos.actions.tobytes())
+            if not args.resume or self.checksum == self.saved["checksum"]:
+                break
+        self.training, self.validation = rows
         per_epoch = math.ceil(len(self.training) / args.batch_size)
         self.epochs = int(args.epochs or min(max(10, 4000 // per_epoch), 300))
         self.steps = 0  # rows trained on, over all epochs
-        self.loss_sum, self.best_loss = 0.0, math.inf
+        self.loss_sum, self.best_loss, self.best_epoch = 0.0, math.inf, 0
         self.row: dict[str, Any] = {}  # of the last epoch
         self.sound = False  # whether the state is worth saving after an error
 
@@ -1771,10 +1913,14 @@ class Run:
             set_rng_state(self.saved["rng"], self.device)
             self.steps, seconds = self.saved["steps"], self.saved["seconds"]
             self.loss_sum, self.best_loss = self.saved["loss_sum"], self.saved["best_loss"]
-            self.row = self.saved["row"]
+            self.row, self.best_epoch = self.saved["row"], self.saved.get("best_epoch", 0)
         self.saved = {}  # lets go of the file
         self.interrupts, self.progress = Interrupts(self.cleanup), Progress()
         self.folder = Folder(self.args, self.steps, self.cleanup)
+        announce(self.args, self.demos.spaces, self.device)
+        if not self.envs:
+            say(f"from the data: {self.demos.spaces}; --env-id gives an env's own spaces")
+        say(f"{len(self.training):,} rows for training, {len(self.validation):,} for validation")
         self.started, self.saved_at = time.monotonic() - seconds, time.monotonic()
         if not self.args.resume:
             self.save()
@@ -1806,7 +1952,7 @@ class Run:
             raise RunError(f"validation_loss is NaN or infinite at step {self.steps}")
         loss = scores.get("validation_loss", math.inf)  # with no validation, the last epoch wins
         if loss <= self.best_loss:
-            self.best_loss = loss
+            self.best_loss, self.best_epoch = loss, self.steps // len(self.training)
             self.best.load_state_dict(self.agent.state_dict())
         self.loss_sum = 0.0
         seconds, epoch = self.seconds(), self.steps // len(self.training)
@@ -1845,6 +1991,7 @@ class Run:
             "seconds": self.seconds(),
             "loss_sum": self.loss_sum,
             "best_loss": self.best_loss,
+            "best_epoch": self.best_epoch,
             "row": self.row,
             "checksum": self.checksum,
             "rng": rng_state(self.device),
@@ -1865,9 +2012,11 @@ class Run:
 
         self.save()
         self.show_progress(last=True)
+        if self.best_epoch:
+            say(f"kept epoch {self.best_epoch} of {self.epochs}")
         seconds, returns = self.seconds(), []
         if self.envs:
-            self.envs.device = self.device
+            self.envs.spaces, self.envs.device = self.demos.spaces, self.device
             returns = evaluate(act, self.envs, self.args.eval_episodes, (1, self.args.seed, 0))
         if self.folder.last_step < self.row.get("step", -1):
             if returns:

@@ -40,7 +40,7 @@ import time
 import typing
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
@@ -60,7 +60,7 @@ from torch.nn import functional as F
 from torch.optim.adam import adam
 
 ALGORITHM = "dueling_noisy_dqn"
-NETWORK = ("hidden_sizes", "layer_norm", "normalize_obs")  # the flags that saved weights depend on
+NETWORK = ("hidden_sizes", "layer_norm", "normalize_obs", "scale_rewards")  # weights depend on them
 ILLEGAL = -1e30  # the value of a masked action: finite, because 0 * -inf is NaN
 RESCALE_EVERY = 512  # env steps between updates of the scaling
 
@@ -91,6 +91,7 @@ class Hyperparameters:
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the Q-network
     layer_norm: bool = True  # normalise each hidden layer, which steadies bootstrapping
     normalize_obs: bool = True  # standardise vector observations by running statistics
+    scale_rewards: bool = field(default=True, kw_only=True)  # learn in units of a typical reward
 
     def check(self) -> None:
         check_range(self, 0, 1, "gamma", "tau", "start_e", "end_e", "exploration_fraction")
@@ -124,6 +125,9 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
                 due = partial(crossings, before, envs.steps)
                 if before <= warm_up or due(RESCALE_EVERY):
                     agent.encoder.observe(replay.sample().obs)  # the replay is raw, so this is safe
+                    if args.scale_rewards and (unit := replay.typical_reward()):
+                        agent.rescale(unit)
+                        target.rescale(unit)
                 for _ in range(due(args.train_frequency)):
                     losses = update(agent, target, optimizer, replay.sample(), args, rate_factor)
                 for _ in range(due(args.target_network_frequency)):
@@ -157,7 +161,8 @@ def update(
         next_q, online_q = target(batch.next_obs, draws=1), agent(batch.next_obs, draws=1)
         goal = td_target(batch.reward, batch.discount, next_q, batch.next_obs.mask, online_q)
     q = agent(batch.obs, draws=1).gather(1, batch.action[:, None]).squeeze(1)
-    td_loss = F.mse_loss(q, goal) if args.loss == "mse" else F.huber_loss(q, goal)
+    penalty = F.mse_loss if args.loss == "mse" else F.huber_loss
+    td_loss = penalty(q / agent.unit, goal / agent.unit)
     optimizer.minimize(td_loss, rate_factor)
     return {"td_loss": td_loss.detach(), "q_value": q.detach().mean()}
 
@@ -243,6 +248,11 @@ class Replay:
         action, gain, decay = (send(x, self.device) for x in (self.action[first], reward, discount))
         return Batch(self.read(first), action, gain, decay, self.read(last))
 
+    def typical_reward(self) -> float:
+        """The root mean square of the rewards that are not 0, or 0 if there are none."""
+        paid = self.reward[self.reward != 0]
+        return math.sqrt(np.square(paid, dtype=np.float64).sum() / max(len(paid), 1))
+
     def read(self, slots: np.ndarray) -> Obs:
         return self.obs.rows(send(slots, self.obs.mask.device)).to(self.device)
 
@@ -286,6 +296,8 @@ class Agent(nn.Module):
             self.net.append(nn.ReLU(inplace=True))
         self.value = NoisyLinear(sizes[-1], 1, args.sigma0)
         self.advantage = NoisyLinear(sizes[-1], spaces.action_size, args.sigma0)
+        self.unit = nn.Buffer(torch.ones(()), persistent=args.scale_rewards)  # of the outputs
+        self.has_unit = nn.Buffer(torch.tensor(False), persistent=args.scale_rewards)
         self.epsilon = args.end_e
 
     def forward(self, obs: Obs, draws: int = 0) -> Tensor:
@@ -293,7 +305,16 @@ class Agent(nn.Module):
         hidden = self.encoder(obs)
         for layer in self.net:  # shared by the two streams
             hidden = layer(hidden, draws) if isinstance(layer, NoisyLinear) else layer(hidden)
-        return dueling_q(self.value(hidden, draws), self.advantage(hidden, draws))
+        return self.unit * dueling_q(self.value(hidden, draws), self.advantage(hidden, draws))
+
+    @torch.no_grad()
+    def rescale(self, unit: float) -> None:
+        """Let the network work in this unit, so that one learning rate suits any rewards."""
+        if self.has_unit:  # after the first reward, a new unit must not change any value
+            for parameter in (*self.value.parameters(), *self.advantage.parameters()):
+                parameter.mul_(self.unit / unit)
+        self.unit.fill_(unit)
+        self.has_unit.fill_(True)
 
     @torch.inference_mode()
     def act(self, obs: Obs, explore: bool = False) -> Tensor:
@@ -344,8 +365,10 @@ class NoisyLinear(nn.Module):
 FORMAT_VERSION = 1
 STEP_CAP = 10_000  # the time limit for an env that declares none
 MAX_CHOICES = 65_536  # the most joint actions, and the widest one-hot input
+MAX_JOINT = math.inf  # each combination of actions needs a value of its own
 MIN_FRAME_SIDE = 36  # the smallest image that the Nature CNN takes
 NUMBER = gym.spaces.Box(-np.inf, np.inf, (), np.float64)  # the space of a reward
+PICTURES = ("image", "board")  # the kinds of input that get convolutions
 ENV_FLAGS = ("env_id", "env_kwargs", "max_episode_steps", "vector_mode")
 STOP_SIGNALS = [x for x in signal.Signals if x.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 RUN_FILES = ("args.json", "metrics.jsonl", "policy.pt", "checkpoint.pt", "result.json")
@@ -585,7 +608,8 @@ class Moments(nn.Module):
         within = torch.lerp(self.std.square(), (rows - mean).square().mean(dim=0), share)
         between = share * (1 - share) * (mean - self.mean).square()
         self.mean.lerp_(mean, share)
-        self.std.copy_((within + between).sqrt().clamp(min=1e-4))
+        rounding = 1e-5 * self.mean.abs() + 1e-18  # a smaller spread is not to be blown up
+        self.std.copy_((within + between).sqrt().maximum(rounding))
 
 
 class Encoder(nn.Module):
@@ -600,7 +624,8 @@ class Encoder(nn.Module):
             self.cnn, width = make_cnn(spaces.image_shape)
             self.size += width
             # Boards hold small codes, which a division by 255 would all but erase.
-            self.brightest = nn.Buffer(torch.tensor(255.0 if spaces.has_frames else 1.0))
+            pixels = spaces.has_frames and spaces.board is None
+            self.brightest = nn.Buffer(torch.tensor(255.0 if pixels else 1.0))
 
     def forward(self, obs: Obs) -> Tensor:
         vector = obs.vector if self.moments is None else self.moments(obs.vector).clamp(-10, 10)
@@ -702,7 +727,7 @@ class Leaf:
     """One array of a space, as plain data."""
 
     path: tuple[str | int, ...]  # the keys that lead to it through Dict and Tuple spaces
-    kind: Literal["real", "choice", "image", "mask"]
+    kind: Literal["real", "choice", "image", "board", "mask"]
     shape: tuple[int, ...]
     sizes: tuple[int, ...] = ()  # of a choice: how many values each entry has
     starts: tuple[int, ...] = ()  # and the first of them
@@ -764,6 +789,15 @@ def one_hot(values: np.ndarray, leaf: Leaf) -> np.ndarray:
     return codes
 
 
+def board_floor(observation: Any, leaf: Leaf) -> int | None:
+    """The lowest value of a leaf that is a board of up to 256 whole numbers, or else None."""
+    space = reduce(getitem, leaf.path, observation)
+    if leaf.kind != "real" or len(leaf.shape) != 3 or space.dtype.kind == "f":
+        return None
+    low, high = int(np.min(getattr(space, "low", 0))), int(np.max(getattr(space, "high", 1)))
+    return low if high - low < 256 else None
+
+
 class Spaces:
     """Translates between an env's observations and actions and the agent's tensors."""
 
@@ -773,25 +807,35 @@ class Spaces:
         self.action = Leaf(**description["action"])
         self.dtype = np.dtype(description["action_dtype"])
         self.low, self.high = np.array(description["action_bounds"], np.float64)
+        self.inputs = ", ".join(str(leaf) for leaf in self.leaves if leaf.kind != "mask")
+        self.factored = description.get("factored", False)  # outputs per dimension, side by side
+        self.board = description.get("board")  # the lowest value on a board of small integers
+        self.saw_joint_mask = False
+        for leaf in self.leaves:
+            if self.board is not None and leaf.kind == "real" and len(leaf.shape) == 3:
+                leaf.kind = "board"
 
         hot = sum(sum(leaf.sizes) for leaf in self.leaves)
         require(hot <= MAX_CHOICES, f"{hot:,} one-hot inputs exceed {MAX_CHOICES:,}: use a Box")
         reals = sum(math.prod(leaf.shape) for leaf in self.leaves if leaf.kind == "real")
         self.vector_size = hot + reals
-        images = [np.empty((1, *leaf.shape)) for leaf in self.leaves if leaf.kind == "image"]
+        images = [np.empty((1, *leaf.shape)) for leaf in self.leaves if leaf.kind in PICTURES]
         shapes = [channels_first(image).shape[1:] for image in images] or [(0, 0, 0)]
-        require(len({shape[1:] for shape in shapes}) == 1, f"images differ in size: {shapes}")
+        mend = "resize them in a wrapper, as gymnasium.wrappers.ResizeObservation does one image"
+        require(len({x[1:] for x in shapes}) == 1, f"images differ in size: {shapes}; {mend}")
         self.image_shape = (sum(shape[0] for shape in shapes), *shapes[0][1:])
         self.has_frames = min(self.image_shape[1:]) >= MIN_FRAME_SIDE
         require(self.vector_size or images, "the observation holds no numbers to learn from")
 
         self.plain = [(leaf.path, leaf.kind) for leaf in self.leaves] == [((), "real")]
         self.continuous = self.action.kind == "real"
-        size = self.action_size = math.prod(self.action.sizes or self.action.shape)
+        sizes = self.action.sizes or self.action.shape
+        size = self.action_size = sum(sizes) if self.factored else math.prod(sizes)
         require(size <= MAX_CHOICES, f"{size:,} joint actions exceed {MAX_CHOICES:,}: offer fewer")
-        if not self.continuous:  # row i holds the env's form of joint action i
-            table = np.indices(self.action.sizes).reshape(-1, size).T
-            self.columns = table + np.cumsum([0, *self.action.sizes[:-1]])  # in a side-by-side mask
+        self.offsets = np.cumsum([0, *sizes[:-1]])  # of the dimensions in a side-by-side mask
+        if not self.continuous and not self.factored:  # row i is the env's form of joint action i
+            table = np.indices(sizes).reshape(-1, size).T
+            self.columns = table + self.offsets
             choices = (table + self.action.starts).astype(self.dtype)
             self.choices = choices.reshape(size, *self.action.shape)
 
@@ -806,35 +850,51 @@ class Spaces:
             known = isinstance(action, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
             require(known, f"actions must be Discrete, MultiDiscrete, MultiBinary or Box: {action}")
             (leaf,) = leaves(action)
+        parts = leaves(observation)
+        solid = [part for part in parts if len(part.shape) > 2 or part.kind == "image"]
         description = {
-            "observation": [asdict(part) for part in leaves(observation)],
+            "observation": [asdict(part) for part in parts],
             "action": asdict(leaf),
             "action_dtype": str(action.dtype),
             "action_bounds": bounds,
+            "factored": len(leaf.sizes) > 1 and math.prod(leaf.sizes) > MAX_JOINT,
+            "board": board_floor(observation, solid[0]) if len(solid) == 1 else None,
         }
         return cls(description)
 
+    def like(self, description: dict[str, Any]) -> Spaces:
+        """These spaces, laid out for a network that was built for that description."""
+        return Spaces(self.description | {x: description.get(x) for x in ("factored", "board")})
+
+    def joint(self) -> Spaces:
+        """These spaces, with an output for each combination of actions."""
+        return Spaces(self.description | {"factored": False})
+
     def __str__(self) -> str:
-        inputs = ", ".join(str(leaf) for leaf in self.leaves if leaf.kind != "mask")
-        return f"observations {inputs} and actions {self.action}"
+        return f"observations {self.inputs} and actions {self.action}"
 
     def legal(self, mask: Any, rows: int = 1) -> Any:
         """A mask in any of its forms, or the flat masks of several rows, as bools [rows, A]."""
         sizes = self.action.sizes
         if isinstance(mask, tuple) and tuple(map(np.shape, mask)) == tuple(zip(sizes)):
-            return np.asarray(joint_mask(mask), bool).reshape(1, -1)
+            whole = np.concatenate(mask) if self.factored else joint_mask(mask)
+            return np.asarray(whole, bool).reshape(1, -1)
         legal = np.asarray(mask, bool).reshape(rows, -1)
-        if legal.shape[1] == self.action_size and sizes:
+        if legal.shape[1] == math.prod(sizes) and sizes:
+            late = "needs one softmax for all: give it from reset on, and start a new run"
+            require(not self.factored, f"an action_mask over all combinations {late}")
             if len(sizes) > 1 and sum(sizes) == math.prod(sizes):
                 notice("action_mask is read as joint; for one mask per dimension, give a tuple")
+            self.saw_joint_mask = True
             return legal
         widths = f"each of {math.prod(sizes)} choices, or {sum(sizes)} side by side"
         require(legal.shape[1] == sum(sizes), f"action_mask needs one entry for {widths}")
-        return legal[:, self.columns].all(axis=2)
+        return legal if self.factored else legal[:, self.columns].all(axis=2)
 
     def stuck(self, legal: np.ndarray) -> Any:
         """The rows [B] of a mask that allow no action."""
-        return ~legal.any(axis=1)
+        starts = self.offsets if self.factored else [0]
+        return ~np.logical_or.reduceat(legal, starts, axis=1).all(axis=1)
 
     def encode(self, raw: Any, mask: Any, batch: tuple[int, ...]) -> Obs:
         """Copy raw observations into tensors. batch is (N,), or () for a single observation."""
@@ -845,25 +905,32 @@ class Spaces:
             legal &= self.legal(mask, rows)
         for leaf in self.leaves:
             value = np.asarray(reduce(getitem, leaf.path, raw))
-            if value.shape != batch + leaf.shape:
+            if value.shape != batch + leaf.shape and not value.size == math.prod(leaf.shape) == 1:
                 raise InputError(f"an observation has the shape {value.shape}, not that of {leaf}")
             if leaf.kind == "real":
                 vectors.append(value.reshape(rows, -1))
             elif leaf.kind == "choice":
                 vectors.append(one_hot(value.reshape(rows, -1), leaf))
-            elif leaf.kind == "image":
+            elif leaf.kind in PICTURES:
+                value = value if leaf.kind == "image" else (value - self.board).astype(np.uint8)
                 images.append(channels_first(value.reshape(rows, *leaf.shape)))
             else:
                 legal &= self.legal(value, rows)
         vector = np.concatenate(vectors or [np.empty((rows, 0))], 1, dtype=np.float32)
+        if np.abs(vector).max(initial=0) > 1e6:
+            notice("float32 keeps 7 digits of an observation: subtract any large offset in the env")
         image = np.concatenate(images or [np.empty((rows, 0, 0, 0), np.uint8)], 1)
         return Obs(torch.from_numpy(vector), torch.from_numpy(image), torch.from_numpy(legal))
 
     def decode(self, action: np.ndarray) -> np.ndarray:
         """The agent's actions, [B] or [B, A], as the env takes them."""
-        if not self.continuous:
+        if self.continuous:
+            action = action if self.dtype.kind == "f" else action.round()
+            action = action.clip(self.low, self.high)
+        elif self.factored:
+            action = action + self.action.starts
+        else:
             return self.choices[action]
-        action = np.clip(action if self.dtype.kind == "f" else action.round(), self.low, self.high)
         return action.reshape(len(action), *self.action.shape).astype(self.dtype)
 
 
@@ -894,6 +961,8 @@ def conform(value: Any, space: gym.Space, name: str = "the observation") -> Any:
         if isinstance(space, gym.spaces.Tuple):
             return tuple(conform(value[i], x, f"{name}[{i}]") for i, x in enumerate(space))
         if isinstance(space, gym.spaces.Dict):
+            lacking = [key for key in space if not isinstance(value, Mapping) or key not in value]
+            require(not lacking, f"{name} lacks the keys {lacking} of its space")
             return {key: conform(value[key], x, f"{name}[{key!r}]") for key, x in space.items()}
         return value
     given = np.asarray(value)
@@ -1084,6 +1153,18 @@ class Envs:
         self.steps = self.episodes = 0
         self.finished: list[tuple[float, int]] = []  # return and length, until someone takes them
 
+    def fit_spaces(self, saved: dict[str, Any], seed: int) -> None:
+        """Lay the spaces out as a saved network needs them, or else as the env's masks do."""
+        if saved:
+            self.spaces = self.spaces.like(saved["spaces"])
+        elif self.spaces.factored and math.prod(self.spaces.action.sizes) <= MAX_CHOICES:
+            probe = copy.copy(self)
+            probe.spaces, probe.finished = self.spaces.joint(), []
+            probe.reset((2, seed))
+            for _ in range(8):  # some envs give no mask at a reset
+                probe.step(probe.obs.mask.byte().argmax(dim=1))
+            self.spaces = probe.spaces if probe.spaces.saw_joint_mask else self.spaces
+
     def reset(self, seed: Sequence[int] = (), once: bool = False) -> None:
         """Start new episodes. With once, an env's steps are not real after its first episode."""
         # Env i is seeded with first + i, so neighbouring seeds are hashed far apart.
@@ -1245,6 +1326,7 @@ def load(path: Path, any_algorithm: bool = False) -> dict[str, Any]:
     require(version <= FORMAT_VERSION, f"{path} has the newer format_version {version}: update")
     require(saved.keys() >= {"args", "spaces", "weights"}, f"{path} is not a policy: no weights")
     require(any_algorithm or algorithm == ALGORITHM, f"{path} is from {algorithm}: use that script")
+    saved["args"].setdefault("scale_rewards", False)  # as in the Q-learners of version 0.1.0
     return saved
 
 
@@ -1400,7 +1482,8 @@ class Folder:
                     self.board.add_scalar(name, value, row["step"])
 
     def save(self, policy: dict[str, Any], state: dict[str, Any]) -> None:
-        if not all_finite(policy):
+        parts = [{"weights": x} for name, x in state.get("parts", {}).items() if name != "replay"]
+        if not all(map(all_finite, [policy, *parts])):
             raise RunError(f"the weights are NaN or infinite at step {state['steps']}")
         save(self.path / "checkpoint.pt", policy | state)
         if self.result().get("steps") != state["steps"]:
@@ -1496,9 +1579,11 @@ def play(args: Args, env_fn: EnvFn | None = None) -> list[float]:
     seed_everything(args.seed)
     with ExitStack() as cleanup:
         envs = Envs(args, env_fn, 1 if args.render else min(episodes, args.num_envs), cleanup)
+        saved = load_source(args)
+        envs.fit_spaces(saved, args.seed)
         envs.device = set_up_torch(args, envs.spaces, cleanup)
         agent = Agent(args, envs.spaces).to(envs.device).eval()
-        load_weights(agent, args, envs.spaces, load_source(args))
+        load_weights(agent, args, envs.spaces, saved)
         act = partial(agent.act, explore=args.sample)
         returns = evaluate(act, envs, episodes, (1, args.seed, 0))
     report(returns)
@@ -1509,9 +1594,20 @@ def mean_or_none(values: Sequence[float]) -> float | None:
     return sum(values) / len(values) if values else None
 
 
+def digits(value: Any, places: int = 2) -> str:
+    """A number to so many places, or a small one to three digits."""
+    return f"{value:.3g}" if 0 < abs(value) < 1 else f"{value:.{places}f}"
+
+
+def announce(args: Args, spaces: Spaces, device: torch.device) -> None:
+    layers = ["convolutions"] if spaces.image_shape[0] else []
+    layers += map(str, (*args.hidden_sizes, spaces.action_size))
+    say(f"inputs: {spaces.inputs} | network: {' > '.join(layers)} | device: {device}")
+
+
 def report(returns: list[float]) -> None:
     if returns:
-        spread = f"{np.mean(returns):.2f} +/- {np.std(returns):.2f}"
+        spread = f"{digits(np.mean(returns))} +/- {digits(np.std(returns))}"
         say(f"evaluation: return {spread} over {len(returns)} episodes")
 
 
@@ -1588,12 +1684,13 @@ class Run:
         self.env_fn, self.on_log, self.cleanup = env_fn, on_log, cleanup
         seed_everything(args.seed)
         self.envs = Envs(args, env_fn, args.num_envs, cleanup)
+        self.saved = load_source(args)
+        self.envs.fit_spaces(self.saved, args.seed)
         check_sizes(args, self.envs.spaces)
         self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
         self.eval_envs: Envs | None = None
         if args.vector_mode == "async" and args.eval_episodes:
             self.eval_envs = self.open_eval_envs()  # forked later, they would pin more memory
-        self.saved = load_source(args)
         self.losses: dict[str, float] = {}
         self.recent_return: float | None = None
         self.solved = False
@@ -1621,6 +1718,7 @@ class Run:
         self.envs.reset((0, self.args.seed, self.envs.steps))
         self.interrupts, self.progress = Interrupts(self.cleanup), Progress()
         self.folder = Folder(self.args, self.envs.steps, self.cleanup)
+        announce(self.args, self.envs.spaces, self.device)
         self.logged_at, self.saved_at = self.envs.steps, time.monotonic()
         self.started = time.monotonic() - seconds
         self.mark_turn()
@@ -1692,7 +1790,7 @@ class Run:
 
     def show_progress(self, last: bool = False) -> None:
         steps, total, seconds = self.envs.steps, self.args.total_timesteps, self.seconds()
-        score = "-" if self.recent_return is None else f"{self.recent_return:.1f}"
+        score = "-" if self.recent_return is None else digits(self.recent_return, 1)
         speed = max(steps, 1) / max(seconds, 1e-9)
         clock = f"took {seconds:.1f} s" if last else f"{(total - steps) / speed:.0f} s left"
         text = f"step {steps:,}/{total:,} | return {score} | {speed:,.0f} steps/s | {clock}"

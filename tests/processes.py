@@ -6,6 +6,7 @@ import subprocess
 import sys
 import traceback
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from scripts import wait_until
@@ -15,7 +16,9 @@ from scripts import wait_until
 def started(*line, **options):
     """A Python process that leads its own group. Whatever is left of the group is then killed."""
     command = [sys.executable, *map(str, line)]
-    with subprocess.Popen(command, start_new_session=True, **options) as process:
+    heed_hangups = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # even under nohup
+    options |= {"start_new_session": True, "preexec_fn": heed_hangups}
+    with subprocess.Popen(command, **options) as process:
         try:
             yield process
         finally:
