@@ -638,15 +638,15 @@ class Adam(nn.Module):
         rule |= {"amsgrad": False, "maximize": False}
         adam([self.weights], [grad], lr=rate, fused=True, **state, **rule)
 
-    def state_dict(self, **_: Any) -> Any:  # type: ignore[override]
+    def state_dict(self, *_: Any, **__: Any) -> Any:
         return {"mean": self.mean[self.used], "square": self.square[self.used], "steps": self.steps}
 
-    def load_state_dict(self, state: Any, *_: Any, **__: Any) -> Any:
-        fits = len(state["mean"]) == self.used.sum()
+    def load_state_dict(self, state_dict: Any, *_: Any, **__: Any) -> Any:
+        fits = len(state_dict["mean"]) == self.used.sum()
         require(fits, "--resume: other weights are frozen than in that run, so use --init-from")
-        self.mean[self.used] = state["mean"].to(self.mean)
-        self.square[self.used] = state["square"].to(self.square)
-        self.steps.copy_(state["steps"])
+        self.mean[self.used] = state_dict["mean"].to(self.mean)
+        self.square[self.used] = state_dict["square"].to(self.square)
+        self.steps.copy_(state_dict["steps"])
 
 
 # --- Spaces ---------------------------------------------------------------------------------------
