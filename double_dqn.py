@@ -136,9 +136,12 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
 def explore(agent: Agent, envs: Envs, replay: Replay, args: Args) -> None:
     """Play into the replay until the next update is due."""
     next_update = (envs.steps // args.train_frequency + 1) * args.train_frequency
+    played = []
     while envs.steps < min(next_update, args.total_timesteps):
         action = agent.act(envs.obs, explore=True).cpu()
-        replay.add(action, envs.step(action))
+        played.append((action, envs.step(action)))
+    for action, step in played:
+        replay.add(action, step)
 
 
 def epsilon_at(step: int, args: Args) -> float:
@@ -168,7 +171,7 @@ def td_target(
 ) -> Tensor:
     """Reward [B] plus next_q's discounted value of the legal action that online_q [B, A] picks."""
     # A max over one noisy estimate also picks its luckiest error. A second one does not share it.
-    best = online_q.masked_fill(~next_legal, ILLEGAL).argmax(dim=1, keepdim=True)
+    best = rule_out(online_q, next_legal).argmax(dim=1, keepdim=True)
     return reward + discount * next_q.gather(1, best).squeeze(1)
 
 
@@ -318,7 +321,7 @@ class Agent(nn.Module):
             if any(at_random):
                 rows = torch.tensor(at_random).to(q.device, non_blocking=True)
                 q = torch.where(rows[:, None], torch.rand_like(q), q)
-        return torch.where(obs.mask, q, ILLEGAL).argmax(dim=1)
+        return rule_out(q, obs.mask).argmax(dim=1)
 
 
 # ==================================================================================================
@@ -563,7 +566,7 @@ class Moments(nn.Module):
         self.std = nn.Buffer(torch.ones(shape))
 
     def forward(self, rows: Tensor) -> Tensor:
-        return (rows - self.mean) / self.std
+        return (rows - self.mean).div_(self.std)
 
     def observe(self, rows: Tensor) -> None:
         share = (len(rows) / self.count.add_(len(rows))).float()
@@ -591,7 +594,8 @@ class Encoder(nn.Module):
             self.brightest = nn.Buffer(torch.tensor(255.0 if pixels else 1.0))
 
     def forward(self, obs: Obs) -> Tensor:
-        vector = obs.vector if self.moments is None else self.moments(obs.vector).clamp(-10, 10)
+        moments = self.moments
+        vector = obs.vector if moments is None else moments(obs.vector).clamp_(-10, 10)
         if self.cnn is None:
             return vector
         image = obs.image.to(torch.float32, copy=True, memory_format=torch.channels_last)  # faster
@@ -683,6 +687,11 @@ class Obs(NamedTuple):
 
     def rows(self, index: Tensor) -> Obs:
         return Obs(*(part.index_select(0, index) for part in self))
+
+
+def rule_out(values: Tensor, legal: Tensor) -> Tensor:
+    """Values [B, A] with ILLEGAL for masked actions. A mask that only repeats True is skipped."""
+    return torch.where(legal, values, ILLEGAL) if legal.stride(1) else values
 
 
 @dataclass
@@ -1135,7 +1144,8 @@ class Envs:
         raw, info = self.call(self.vector.reset, seed=first)
         self.once, self.playing = once, np.ones(self.count, bool)
         self.returns, self.lengths = [0.0] * self.count, [0] * self.count
-        self.blank = self.spaces.encode(raw, None, (self.count,)).to(self.device)
+        _, self.no_image, mask = self.spaces.encode(raw, None, (self.count,)).to(self.device)
+        self.no_mask = mask[:, :1].expand_as(mask)
         self.obs = self.observe(raw, info, ended=~self.playing)
 
     def step(self, action: Tensor) -> Step:
@@ -1162,7 +1172,7 @@ class Envs:
     def observe(self, raw: Any, info: dict[str, Any], ended: np.ndarray) -> Obs:
         if self.spaces.plain and "action_mask" not in info:  # a short path for the usual case
             vector = np.array(raw, np.float32, order="C").reshape(self.count, -1)
-            obs = Obs(torch.from_numpy(vector), self.blank.image, self.blank.mask)
+            obs = Obs(torch.from_numpy(vector), self.no_image, self.no_mask)
         else:
             obs = self.spaces.encode(raw, None, (self.count,))
             vector, legal = obs.vector.numpy(), obs.mask.numpy()

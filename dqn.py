@@ -136,9 +136,12 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
 def explore(agent: Agent, envs: Envs, replay: Replay, args: Args) -> None:
     """Play into the replay until the next update is due."""
     next_update = (envs.steps // args.train_frequency + 1) * args.train_frequency
+    played = []
     while envs.steps < min(next_update, args.total_timesteps):
         action = agent.act(envs.obs, explore=True).cpu()
-        replay.add(action, envs.step(action))
+        played.append((action, envs.step(action)))
+    for action, step in played:
+        replay.add(action, step)
 
 
 def epsilon_at(step: int, args: Args) -> float:
@@ -165,7 +168,7 @@ def update(
 
 def td_target(reward: Tensor, discount: Tensor, next_q: Tensor, next_legal: Tensor) -> Tensor:
     """Reward [B] plus the discounted value of the best legal action in next_q [B, A]."""
-    return reward + discount * next_q.masked_fill(~next_legal, ILLEGAL).amax(dim=1)
+    return reward + discount * rule_out(next_q, next_legal).amax(dim=1)
 
 
 @torch.no_grad()
@@ -314,7 +317,7 @@ class Agent(nn.Module):
             if any(at_random):
                 rows = torch.tensor(at_random).to(q.device, non_blocking=True)
                 q = torch.where(rows[:, None], torch.rand_like(q), q)
-        return torch.where(obs.mask, q, ILLEGAL).argmax(dim=1)
+        return rule_out(q, obs.mask).argmax(dim=1)
 
 
 # ==================================================================================================
@@ -559,7 +562,7 @@ class Moments(nn.Module):
         self.std = nn.Buffer(torch.ones(shape))
 
     def forward(self, rows: Tensor) -> Tensor:
-        return (rows - self.mean) / self.std
+        return (rows - self.mean).div_(self.std)
 
     def observe(self, rows: Tensor) -> None:
         share = (len(rows) / self.count.add_(len(rows))).float()
@@ -587,7 +590,8 @@ class Encoder(nn.Module):
             self.brightest = nn.Buffer(torch.tensor(255.0 if pixels else 1.0))
 
     def forward(self, obs: Obs) -> Tensor:
-        vector = obs.vector if self.moments is None else self.moments(obs.vector).clamp(-10, 10)
+        moments = self.moments
+        vector = obs.vector if moments is None else moments(obs.vector).clamp_(-10, 10)
         if self.cnn is None:
             return vector
         image = obs.image.to(torch.float32, copy=True, memory_format=torch.channels_last)  # faster
@@ -679,6 +683,11 @@ class Obs(NamedTuple):
 
     def rows(self, index: Tensor) -> Obs:
         return Obs(*(part.index_select(0, index) for part in self))
+
+
+def rule_out(values: Tensor, legal: Tensor) -> Tensor:
+    """Values [B, A] with ILLEGAL for masked actions. A mask that only repeats True is skipped."""
+    return torch.where(legal, values, ILLEGAL) if legal.stride(1) else values
 
 
 @dataclass
@@ -1131,7 +1140,8 @@ class Envs:
         raw, info = self.call(self.vector.reset, seed=first)
         self.once, self.playing = once, np.ones(self.count, bool)
         self.returns, self.lengths = [0.0] * self.count, [0] * self.count
-        self.blank = self.spaces.encode(raw, None, (self.count,)).to(self.device)
+        _, self.no_image, mask = self.spaces.encode(raw, None, (self.count,)).to(self.device)
+        self.no_mask = mask[:, :1].expand_as(mask)
         self.obs = self.observe(raw, info, ended=~self.playing)
 
     def step(self, action: Tensor) -> Step:
@@ -1158,7 +1168,7 @@ class Envs:
     def observe(self, raw: Any, info: dict[str, Any], ended: np.ndarray) -> Obs:
         if self.spaces.plain and "action_mask" not in info:  # a short path for the usual case
             vector = np.array(raw, np.float32, order="C").reshape(self.count, -1)
-            obs = Obs(torch.from_numpy(vector), self.blank.image, self.blank.mask)
+            obs = Obs(torch.from_numpy(vector), self.no_image, self.no_mask)
         else:
             obs = self.spaces.encode(raw, None, (self.count,))
             vector, legal = obs.vector.numpy(), obs.mask.numpy()

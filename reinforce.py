@@ -188,11 +188,11 @@ class Categorical(nn.Module):
         return -torch.log(-torch.log(torch.rand(shape, device=device).clamp(min=1e-20)))
 
     def forward(self, logits: Tensor, legal: Tensor, noise: Tensor | float = 0.0) -> Tensor:
-        return torch.where(legal, logits + noise, ILLEGAL).argmax(dim=1)
+        return rule_out(logits + noise, legal).argmax(dim=1)
 
     def score(self, logits: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability [B] of each action, and the entropy [B]."""
-        log_probs = torch.where(legal, logits, ILLEGAL).log_softmax(dim=1)
+        log_probs = rule_out(logits, legal).log_softmax(dim=1)
         entropy = -(log_probs.exp() * log_probs).sum(dim=1)
         return log_probs.gather(1, action[:, None]).squeeze(1), entropy
 
@@ -501,7 +501,7 @@ class Moments(nn.Module):
         self.std = nn.Buffer(torch.ones(shape))
 
     def forward(self, rows: Tensor) -> Tensor:
-        return (rows - self.mean) / self.std
+        return (rows - self.mean).div_(self.std)
 
     def observe(self, rows: Tensor) -> None:
         share = (len(rows) / self.count.add_(len(rows))).float()
@@ -529,7 +529,8 @@ class Encoder(nn.Module):
             self.brightest = nn.Buffer(torch.tensor(255.0 if pixels else 1.0))
 
     def forward(self, obs: Obs) -> Tensor:
-        vector = obs.vector if self.moments is None else self.moments(obs.vector).clamp(-10, 10)
+        moments = self.moments
+        vector = obs.vector if moments is None else moments(obs.vector).clamp_(-10, 10)
         if self.cnn is None:
             return vector
         image = obs.image.to(torch.float32, copy=True, memory_format=torch.channels_last)  # faster
@@ -613,6 +614,11 @@ class Obs(NamedTuple):
 
     def rows(self, index: Tensor) -> Obs:
         return Obs(*(part.index_select(0, index) for part in self))
+
+
+def rule_out(values: Tensor, legal: Tensor) -> Tensor:
+    """Values [B, A] with ILLEGAL for masked actions. A mask that only repeats True is skipped."""
+    return torch.where(legal, values, ILLEGAL) if legal.stride(1) else values
 
 
 @dataclass
@@ -1076,7 +1082,8 @@ class Envs:
         raw, info = self.call(self.vector.reset, seed=first)
         self.once, self.playing = once, np.ones(self.count, bool)
         self.returns, self.lengths = [0.0] * self.count, [0] * self.count
-        self.blank = self.spaces.encode(raw, None, (self.count,)).to(self.device)
+        _, self.no_image, mask = self.spaces.encode(raw, None, (self.count,)).to(self.device)
+        self.no_mask = mask[:, :1].expand_as(mask)
         self.obs = self.observe(raw, info, ended=~self.playing)
 
     def step(self, action: Tensor) -> Step:
@@ -1103,7 +1110,7 @@ class Envs:
     def observe(self, raw: Any, info: dict[str, Any], ended: np.ndarray) -> Obs:
         if self.spaces.plain and "action_mask" not in info:  # a short path for the usual case
             vector = np.array(raw, np.float32, order="C").reshape(self.count, -1)
-            obs = Obs(torch.from_numpy(vector), self.blank.image, self.blank.mask)
+            obs = Obs(torch.from_numpy(vector), self.no_image, self.no_mask)
         else:
             obs = self.spaces.encode(raw, None, (self.count,))
             vector, legal = obs.vector.numpy(), obs.mask.numpy()
