@@ -115,6 +115,7 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
         run.begin(target=target, optimizer=optimizer, replay=replay)
         warm_up = min(args.learning_starts, args.total_timesteps // 2)
 
+        batches = replay.batches()
         replay.see(envs.obs)
         while run.going():
             before, rate_factor, losses = envs.steps, run.rate_factor(), {}
@@ -129,7 +130,7 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
                         agent.rescale(unit)
                         target.rescale(unit)
                 for _ in range(due(args.train_frequency)):
-                    losses = update(agent, target, optimizer, replay.sample(), args, rate_factor)
+                    losses = update(agent, target, optimizer, next(batches), args, rate_factor)
                 for _ in range(due(args.target_network_frequency)):
                     sync_target(agent, target, args.tau)
             rates = {"epsilon": agent.epsilon, "learning_rate": optimizer.rate * rate_factor}
@@ -237,9 +238,16 @@ class Replay:
         self.real[self.newest] = step.real
         self.see(step.obs)
 
-    def sample(self) -> Batch:
+    def batches(self) -> Iterator[Batch]:
+        """Batches without end. Without images, eight are drawn at once, which is faster."""
+        size = self.args.batch_size
+        while True:
+            many = self.sample(size if self.obs.image.numel() else 8 * size)
+            yield from map(Batch, *(split(part, size) for part in many))
+
+    def sample(self, count: int = 0) -> Batch:
         """Draw a batch uniformly, with replacement, from the real slots."""
-        count, first = self.args.batch_size, np.empty(0, np.int64)
+        count, first = count or self.args.batch_size, np.empty(0, np.int64)
         while len(first) < count:
             drawn = self.rng.integers(min(self.written, self.size), size=2 * count)
             first = np.concatenate([first, drawn[self.real[drawn]]])[:count]
@@ -1284,6 +1292,11 @@ def storage_device(size: int, device: torch.device) -> torch.device:
     check_memory(size, "lower --buffer-size to shrink the replay")  # a checkpoint copies it there
     fits = device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 2
     return device if fits else torch.device("cpu")
+
+
+def split(rows: Any, size: int) -> Iterable[Any]:
+    """A tensor or an Obs in parts of size rows."""
+    return map(Obs, *(x.split(size) for x in rows)) if isinstance(rows, Obs) else rows.split(size)
 
 
 def send(array: np.ndarray, device: torch.device) -> Tensor:
