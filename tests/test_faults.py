@@ -163,4 +163,5 @@ def test_a_broken_env_ends_the_run_and_leaves_no_process(script, fault, mode, er
         script.train(faulty(script, fault, vector_mode=mode))
     assert not isinstance(caught.value, script.InputError)  # which would hide the traceback
     workers = {int(path.stem) for path in Path().glob("*.pid")} - {os.getpid()}
-    assert len(workers) == (2 if mode == "async" else 0) and not any(map(alive, workers))
+    assert len(workers) == (4 if mode == "async" else 0)  # two each to train and to evaluate
+    assert not any(map(alive, workers))

@@ -116,7 +116,7 @@ def test_q_learning_refuses_a_box(script, capsys, tmp_path):
 @pytest.mark.parametrize(
     ("env_fn", "message"),
     [
-        (partial(Bandit, MultiBinary(40)), "joint actions"),
+        (partial(Bandit, MultiDiscrete([70_000, 2])), "joint actions"),
         (partial(Bandit, Dict(a=Discrete(2))), "actions must be"),
         (partial(Shows, Discrete(10**9)), "one-hot"),
         (partial(Shows, Sequence(Discrete(2))), "Sequence"),
