@@ -2,7 +2,14 @@
 # requires-python = ">=3.11"
 # dependencies = ["torch>=2.11,<3", "numpy>=2,<3", "gymnasium>=1.4,<2", "tyro>=1,<2"]
 # ///
-"""x"""
+"""Deep Q-Network (Mnih et al., 2015, https://doi.org/10.1038/nature14236).
+
+Act epsilon-greedily, keep what happens in a replay, and on random batches from it move Q(s, a) to
+
+    reward + gamma * max over a' of Q_target(s', a'),  where Q_target is an old copy of Q
+
+Try `python minimal/dqn.py --env-id CartPole-v1`. Shapes: N envs, B rows, A actions.
+"""
 
 import copy
 import json
@@ -16,12 +23,13 @@ import gymnasium as gym
 import numpy as np
 import torch
 import tyro
+from gymnasium.wrappers import FlattenObservation, TimeLimit, TransformAction
 from torch import Tensor, nn
 
 
 @dataclass
 class Args:
-    total_timesteps: int = 100_000  # env steps to train for
+    total_timesteps: int = 100_000  # env steps to train for, rounded up to a step of all envs
     num_envs: int = 16  # envs stepped side by side
     buffer_size: int = 100_000  # transitions that the replay holds
     batch_size: int = 128  # transitions per update
@@ -31,7 +39,7 @@ class Args:
     gamma: float = 0.99  # discount per step
     end_e: float = 0.05  # epsilon, the chance of a random action, once it has fallen from 1
     exploration_fraction: float = 0.2  # share of the run over which epsilon falls
-    learning_rate: float = 2e-3  # Adam's first step size
+    learning_rate: float = 2e-3  # Adam's step size; it falls to 0, so that the policy settles
 
     env_id: str = "CartPole-v1"  # any gymnasium env with Discrete actions
     seed: int = 1  # the same seed gives the same run
@@ -42,110 +50,109 @@ class Args:
     run_dir: str | None = None  # the run's folder, by default a new one under runs/
 
 
+def activation() -> nn.Module:
+    """Beyond the paper: LayerNorm keeps values that are learned from each other from diverging."""
+    return nn.Sequential(nn.LayerNorm(64), nn.ReLU())
+
+
 class Agent(nn.Module):
     def __init__(self, env: gym.Env) -> None:
         super().__init__()
         inputs = gym.spaces.flatdim(env.observation_space)
         outputs = gym.spaces.flatdim(env.action_space)
-        self.hidden = nn.Sequential(nn.Linear(inputs, 64), nn.LayerNorm(64), nn.ReLU(), nn.Linear(64, 64), nn.LayerNorm(64), nn.ReLU())
+        self.first = nn.Sequential(nn.Linear(inputs, 64), activation())
+        self.second = nn.Sequential(nn.Linear(64, 64), activation())
         self.head = nn.Linear(64, outputs)
+        self.epsilon = 1.0
 
     def forward(self, obs: Tensor) -> Tensor:
-        return self.head(self.hidden(obs))
+        """Q(s, .) [B, A]: the discounted return to expect from each action."""
+        return self.head(self.second(self.first(obs)))
+
+    def explore(self, obs: Tensor) -> Tensor:
+        """The best action in each env [N], or with chance epsilon a random one."""
+        q = self(obs)
+        at_random = torch.rand(len(q), 1, device=q.device) < self.epsilon
+        return torch.where(at_random, torch.rand_like(q), q).argmax(dim=1)
 
 
-class Step(NamedTuple):
-    """Transitions: [N] from one step of the envs, or [T, N] from a rollout."""
-
-    obs: Tensor
+class Batch(NamedTuple):
+    obs: Tensor  # [B, ...], as are the others
     action: Tensor
     reward: Tensor
     next_obs: Tensor  # what the action led to, even if the episode ended there
-    terminated: Tensor  # 1 if nothing can follow next_obs
-    ended: Tensor  # 1 if the episode terminated or ran into its time limit
+    terminated: Tensor  # 1 if nothing can follow next_obs; a time limit is not termination
 
 
-class Envs:
-    """N envs that take and give tensors. Each is reset as soon as its episode ends."""
-
-    def __init__(self, args: Args) -> None:
-        by_hand = {"autoreset_mode": gym.vector.AutoresetMode.DISABLED}
-        self.vector = gym.make_vec(args.env_id, args.num_envs, "sync", by_hand, wrappers=[adapt])
-        obs, _ = self.vector.reset(seed=args.seed * args.num_envs)
-        self.device = args.device
-        self.obs = floats(obs, self.device)
-
-    def step(self, action: Tensor) -> Step:
-        obs, reward, terminated, truncated, _ = self.vector.step(action.cpu().numpy())
+@torch.no_grad()
+def play(agent: Agent, args: Args) -> Iterator[Batch]:
+    """Take one step in each env, again and again."""
+    envs = gym.make_vec(args.env_id, args.num_envs, "sync", wrappers=[adapt])
+    obs, _ = envs.reset(seed=args.seed * args.num_envs)  # env i adds i, so no two runs share a seed
+    while True:
+        action = agent.explore(floats(obs, args.device)).cpu().numpy()
+        next_obs, reward, terminated, truncated, _ = envs.step(action)
         ended = terminated | truncated
-        outcome = (floats(x, self.device) for x in (reward, obs, terminated, ended))
-        step = Step(self.obs, action, *outcome)
-        if ended.any():
-            obs, _ = self.vector.reset(options={"reset_mask": ended})
-        self.obs = floats(obs, self.device)
-        return step
+        yield Batch(*(floats(x, args.device) for x in (obs, action, reward, next_obs, terminated)))
+        obs = next_obs
+        if ended.any():  # reset those envs now, or they would spend their next step on it
+            obs, _ = envs.reset(options={"reset_mask": ended})
 
 
 class Replay:
-    """A ring of the newest transitions."""
+    """A ring of the newest transitions, with one tensor for each field of a Batch."""
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.added = 0
         self.columns: list[Tensor] = []
 
-    def add(self, step: Step) -> None:
+    def add(self, batch: Batch) -> None:
         if not self.columns:
-            self.columns = [x.new_empty(self.size, *x.shape[1:]) for x in step]
-        rows = (self.added + torch.arange(len(step.obs))) % self.size
-        for column, x in zip(self.columns, step, strict=True):
-            column[rows] = x
+            self.columns = [part.new_empty(self.size, *part.shape[1:]) for part in batch]
+        rows = (self.added + torch.arange(len(batch.obs))) % self.size
+        for column, part in zip(self.columns, batch, strict=True):
+            column[rows] = part
         self.added += len(rows)
 
-    def sample(self, count: int) -> Step:
+    def sample(self, count: int) -> Batch:
         rows = torch.randint(min(self.added, self.size), (count,))
-        return Step(*(column[rows] for column in self.columns))
+        return Batch(*(column[rows] for column in self.columns))
 
 
 @torch.no_grad()
-def explore(agent: Agent, obs: Tensor, epsilon: float) -> Tensor:
-    q = agent(obs)
-    greedy = q.argmax(dim=1)
-    random = torch.randint_like(greedy, q.shape[1])
-    return torch.where(torch.rand(len(q), device=q.device) < epsilon, random, greedy)
-
-
-@torch.no_grad()
-def td_target(agent, target: Agent, batch: Step, gamma: float) -> Tensor:
+def td_target(target: Agent, batch: Batch, gamma: float) -> Tensor:
+    """What Q(s, a) should be [B]: the reward, plus the discounted value of the best next action."""
     next_value = target(batch.next_obs).amax(dim=1)
     return batch.reward + gamma * (1 - batch.terminated) * next_value
 
 
-def update(agent, target, optimizer, batch, args):
-    goal = td_target(agent, target, batch, args.gamma)
-    q = agent(batch.obs).gather(1, batch.action[:, None]).squeeze(1)
-    loss = LOSS(q, goal)
+def update(agent: Agent, optimizer: torch.optim.Optimizer, batch: Batch, goal: Tensor) -> None:
+    q = agent(batch.obs).gather(1, batch.action.long()[:, None]).squeeze(1)
+    loss = (q - goal).square().mean()  # the paper clips errors and rewards, to suit Atari
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
 
-LOSS = nn.functional.mse_loss
+
 def learn(agent: Agent, args: Args) -> Iterator[int]:
-    envs = Envs(args)
+    """Play and update in turn, and yield the number of env steps so far."""
+    transitions = play(agent, args)
     replay = Replay(args.buffer_size)
     target = copy.deepcopy(agent)
-    optimizer = torch.optim.Adam(agent.parameters(), fused=True)
-    for step in range(args.total_timesteps):
+    optimizer = torch.optim.Adam(agent.parameters(), fused=True)  # the paper: RMSprop, one rate
+    for step in range(0, args.total_timesteps, args.num_envs):
         progress = step / args.total_timesteps
-        if step % args.num_envs == 0:
-            epsilon = float(np.interp(progress, [0, args.exploration_fraction], [1, args.end_e]))
-            replay.add(envs.step(explore(agent, envs.obs, epsilon)))
-        if step % args.train_frequency == 0 and step >= args.learning_starts:
-            optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - progress)
-            update(agent, target, optimizer, replay.sample(args.batch_size), args)
-        if step % args.target_network_frequency == 0:
-            target.load_state_dict(agent.state_dict())
-        yield step + 1
+        optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - progress)
+        agent.epsilon = float(np.interp(progress, [0, args.exploration_fraction], [1, args.end_e]))
+        replay.add(next(transitions))
+        for env_step in range(step, step + args.num_envs):
+            if env_step >= args.learning_starts and env_step % args.train_frequency == 0:
+                batch = replay.sample(args.batch_size)
+                update(agent, optimizer, batch, td_target(target, batch, args.gamma))
+            if env_step % args.target_network_frequency == 0:
+                target.load_state_dict(agent.state_dict())
+        yield step + args.num_envs
 
 
 def floats(array: np.ndarray, device: str) -> Tensor:
@@ -153,15 +160,13 @@ def floats(array: np.ndarray, device: str) -> Tensor:
 
 
 def adapt(env: gym.Env) -> gym.Env:
-    """Flatten observations, and take actions as the agent gives them: an index or a vector."""
+    """Flatten observations, and take actions as the agent gives them: an index."""
     if env.spec and not env.spec.max_episode_steps:
-        env = gym.wrappers.TimeLimit(env, 10_000)  # or an episode might never end
-    env = gym.wrappers.FlattenObservation(env)
-    if isinstance(env.action_space, gym.spaces.Box):
-        return gym.wrappers.ClipAction(env)
-    if isinstance(env.action_space, gym.spaces.Discrete) and env.action_space.start == 0:
-        return env
-    raise SystemExit(f"this script needs discrete actions from 0, or a Box: {env.action_space}")
+        env = TimeLimit(env, 10_000)  # or an episode might never end
+    env = FlattenObservation(env)
+    if isinstance(choice := env.action_space, gym.spaces.Discrete):
+        return TransformAction(env, lambda index: choice.start + index, choice)
+    raise SystemExit(f"this script needs discrete actions, not {env.action_space}")
 
 
 @torch.no_grad()
@@ -172,8 +177,8 @@ def evaluate(agent: Agent, args: Args) -> float:
     playing = np.ones(envs.num_envs, bool)
     total = 0.0
     while playing.any():
-        action = agent(floats(obs, args.device)).argmax(dim=1)
-        obs, reward, terminated, truncated, _ = envs.step(action.cpu().numpy())
+        action = agent(floats(obs, args.device)).argmax(dim=1).cpu().numpy()
+        obs, reward, terminated, truncated, _ = envs.step(action)
         total += float(reward[playing].sum())
         playing = playing & ~(terminated | truncated)
     return total / envs.num_envs
@@ -185,24 +190,23 @@ def train(args: Args) -> Agent:
     torch.set_num_threads(args.threads)
     agent = Agent(adapt(gym.make(args.env_id))).to(args.device)
     folder = Path(args.run_dir or f"runs/{time.time_ns()}")
-    folder.mkdir(parents=True, exist_ok=True)
     if (folder / "metrics.jsonl").exists():
         raise SystemExit(f"{folder} already holds a run: give another --run-dir")
-
-    score = None
+    folder.mkdir(parents=True, exist_ok=True)
+    step, seconds, mean = 0, 0.0, None  # where the run stands
     due = args.eval_every or args.total_timesteps
     started = time.monotonic()
     with (folder / "metrics.jsonl").open("w", buffering=1) as log:
         for step in learn(agent, args):
             seconds = time.monotonic() - started
             if args.eval_episodes and step >= min(due, args.total_timesteps):
-                score = evaluate(agent, args)
-                print(f"step {step:,}: return {score:.4g}")
-                print(json.dumps({"step": step, "seconds": seconds, "eval_return": score}), file=log)
+                mean = evaluate(agent, args)
+                print(f"{folder}: step {step:,}, return {mean:.4g}")
+                print(json.dumps({"step": step, "seconds": seconds, "eval_return": mean}), file=log)
                 due += args.eval_every
                 started = time.monotonic() - seconds  # the clock leaves out evaluation
     torch.save(agent.state_dict(), folder / "weights.pt")
-    result = {"steps": step, "train_seconds": seconds, "eval_return_mean": score}
+    result = {"steps": step, "train_seconds": seconds, "eval_return_mean": mean}
     (folder / "result.json").write_text(json.dumps(result))
     return agent
 

@@ -6,9 +6,9 @@
 
 Play whole episodes, then make each action more likely the more reward followed it. Step once up
 
-    mean(log pi(a|s) * (return - baseline))
+    mean(log pi(a|s) * advantage),  advantage = return from that step on - baseline
 
-Try `python minimal/reinforce.py --env-id CartPole-v1`. Shapes: T steps, N envs, B rows of a batch.
+Try `python minimal/reinforce.py --env-id CartPole-v1`. Shapes: T steps, N envs.
 """
 
 import json
@@ -22,16 +22,17 @@ import gymnasium as gym
 import numpy as np
 import torch
 import tyro
+from gymnasium.wrappers import FlattenObservation, TimeLimit, TransformAction
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Independent, Normal
 
 
 @dataclass
 class Args:
-    total_timesteps: int = 200_000  # env steps to train for, rounded up to a whole batch
-    num_envs: int = 16  # envs stepped side by side; each plays one episode of a batch
+    total_timesteps: int = 200_000  # env steps to train for, rounded up to a whole rollout
+    num_envs: int = 16  # envs stepped side by side
     gamma: float = 0.99  # discount per step
-    learning_rate: float = 5e-3  # Adam's first step size
+    learning_rate: float = 5e-3  # Adam's step size; it falls to 0, so that the policy settles
 
     env_id: str = "CartPole-v1"  # any gymnasium env with Discrete or Box actions
     seed: int = 1  # the same seed gives the same run
@@ -63,42 +64,41 @@ class Agent(nn.Module):
         return Independent(Normal(self.actor(obs), self.log_std.exp()), 1)
 
 
-class Batch(NamedTuple):
-    obs: Tensor
+class Rollout(NamedTuple):
+    obs: Tensor  # [T, N, ...], as are the others
     action: Tensor
-    advantage: Tensor  # how much better than usual things went after the action
+    reward: Tensor
+    real: Tensor  # 0 once the env's episode is over, while it waits for the others
 
 
-def advantages(reward: Tensor, real: Tensor, gamma: float) -> Tensor:
-    """The return after each step [T, N], less the other episodes' mean return after that step."""
-    returns = reward * real
-    for t in reversed(range(len(returns) - 1)):
-        returns[t] += gamma * returns[t + 1]
-    # A baseline lowers the variance. It must leave out the episode's own return, or it adds bias.
-    others_total = returns.sum(dim=1, keepdim=True) - returns
-    others_count = real.sum(dim=1, keepdim=True) - real
-    return returns - others_total / others_count.clamp(min=1)
-
-
-@torch.no_grad()
-def collect(agent: Agent, envs: gym.vector.VectorEnv, args: Args) -> Batch:
-    """Play one episode in each env. The steps that an env takes after its episode are not real."""
+def play(agent: Agent, envs: gym.vector.VectorEnv, device: str) -> Rollout:
+    """Play one whole episode in each env."""
     obs, _ = envs.reset()
     playing = np.ones(envs.num_envs, bool)
     steps = []
     while playing.any():
-        action = agent.policy(floats(obs, args.device)).sample().cpu().numpy()
+        action = agent.policy(floats(obs, device)).sample().cpu().numpy()
         next_obs, reward, terminated, truncated, _ = envs.step(action)
         steps.append((obs, action, reward, playing))
         playing = playing & ~(terminated | truncated)
         obs = next_obs
-    s, a, r, real = (floats(np.stack(x), args.device) for x in zip(*steps, strict=True))
-    return Batch(*(x[real == 1] for x in (s, a, advantages(r, real, args.gamma))))
+    return Rollout(*(floats(np.stack(column), device) for column in zip(*steps, strict=True)))
 
 
-def update(agent: Agent, optimizer: torch.optim.Optimizer, batch: Batch) -> None:
-    log_prob = agent.policy(batch.obs).log_prob(batch.action)
-    loss = -(log_prob * batch.advantage).mean()
+def advantages(rollout: Rollout, gamma: float) -> Tensor:
+    """The return from each step on [T, N], less the other episodes' mean from the same step on."""
+    returns = rollout.reward * rollout.real
+    for t in reversed(range(len(returns) - 1)):
+        returns[t] += gamma * returns[t + 1]
+    # The paper allows any baseline that the action cannot sway, so an episode is not in its own.
+    others_total = returns.sum(dim=1, keepdim=True) - returns
+    others_count = rollout.real.sum(dim=1, keepdim=True) - rollout.real
+    return returns - others_total / others_count.clamp(min=1)
+
+
+def update(agent: Agent, optimizer: torch.optim.Optimizer, rollout: Rollout, args: Args) -> None:
+    gain = agent.policy(rollout.obs).log_prob(rollout.action) * advantages(rollout, args.gamma)
+    loss = -gain[rollout.real == 1].mean()
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
@@ -107,15 +107,14 @@ def update(agent: Agent, optimizer: torch.optim.Optimizer, batch: Batch) -> None
 def learn(agent: Agent, args: Args) -> Iterator[int]:
     """Play and update in turn, and yield the number of env steps so far."""
     envs = gym.make_vec(args.env_id, args.num_envs, "sync", wrappers=[adapt])
-    envs.reset(seed=args.seed * args.num_envs)  # env i adds i, so no two runs share a seed
-    # The paper takes plain gradient steps. Adam with a rate that falls to 0 settles far sooner.
-    optimizer = torch.optim.Adam(agent.parameters(), fused=True)
+    envs.reset(seed=args.seed * args.num_envs)  # env i adds i, so no two seeds share an env
+    optimizer = torch.optim.Adam(agent.parameters(), fused=True)  # the paper takes plain steps
     step = 0
     while step < args.total_timesteps:
         optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - step / args.total_timesteps)
-        batch = collect(agent, envs, args)
-        update(agent, optimizer, batch)
-        step += len(batch.obs)
+        rollout = play(agent, envs, args.device)
+        update(agent, optimizer, rollout, args)
+        step += int(rollout.real.sum())
         yield step
 
 
@@ -126,13 +125,13 @@ def floats(array: np.ndarray, device: str) -> Tensor:
 def adapt(env: gym.Env) -> gym.Env:
     """Flatten observations, and take actions as the agent gives them: an index or a vector."""
     if env.spec and not env.spec.max_episode_steps:
-        env = gym.wrappers.TimeLimit(env, 10_000)  # or an episode might never end
-    env = gym.wrappers.FlattenObservation(env)
-    if isinstance(env.action_space, gym.spaces.Box):
-        return gym.wrappers.ClipAction(env)
-    if isinstance(env.action_space, gym.spaces.Discrete) and env.action_space.start == 0:
-        return env
-    raise SystemExit(f"this script needs discrete actions from 0, or a Box: {env.action_space}")
+        env = TimeLimit(env, 10_000)  # or an episode might never end
+    env = FlattenObservation(env)
+    if isinstance(choice := env.action_space, gym.spaces.Discrete):
+        return TransformAction(env, lambda index: choice.start + index, choice)
+    if isinstance(box := env.action_space, gym.spaces.Box):
+        return TransformAction(env, lambda x: x.reshape(box.shape).clip(box.low, box.high), box)
+    raise SystemExit(f"this script needs discrete actions or a Box, not {env.action_space}")
 
 
 @torch.no_grad()
@@ -143,8 +142,8 @@ def evaluate(agent: Agent, args: Args) -> float:
     playing = np.ones(envs.num_envs, bool)
     total = 0.0
     while playing.any():
-        action = agent.policy(floats(obs, args.device)).mode
-        obs, reward, terminated, truncated, _ = envs.step(action.cpu().numpy())
+        action = agent.policy(floats(obs, args.device)).mode.cpu().numpy()
+        obs, reward, terminated, truncated, _ = envs.step(action)
         total += float(reward[playing].sum())
         playing = playing & ~(terminated | truncated)
     return total / envs.num_envs
@@ -156,24 +155,23 @@ def train(args: Args) -> Agent:
     torch.set_num_threads(args.threads)
     agent = Agent(adapt(gym.make(args.env_id))).to(args.device)
     folder = Path(args.run_dir or f"runs/{time.time_ns()}")
-    folder.mkdir(parents=True, exist_ok=True)
     if (folder / "metrics.jsonl").exists():
         raise SystemExit(f"{folder} already holds a run: give another --run-dir")
-
-    score = None
+    folder.mkdir(parents=True, exist_ok=True)
+    step, seconds, mean = 0, 0.0, None  # where the run stands
     due = args.eval_every or args.total_timesteps
     started = time.monotonic()
     with (folder / "metrics.jsonl").open("w", buffering=1) as log:
         for step in learn(agent, args):
             seconds = time.monotonic() - started
             if args.eval_episodes and step >= min(due, args.total_timesteps):
-                score = evaluate(agent, args)
-                print(f"step {step:,}: return {score:.4g}")
-                print(json.dumps({"step": step, "seconds": seconds, "eval_return": score}), file=log)
+                mean = evaluate(agent, args)
+                print(f"{folder}: step {step:,}, return {mean:.4g}")
+                print(json.dumps({"step": step, "seconds": seconds, "eval_return": mean}), file=log)
                 due += args.eval_every
                 started = time.monotonic() - seconds  # the clock leaves out evaluation
     torch.save(agent.state_dict(), folder / "weights.pt")
-    result = {"steps": step, "train_seconds": seconds, "eval_return_mean": score}
+    result = {"steps": step, "train_seconds": seconds, "eval_return_mean": mean}
     (folder / "result.json").write_text(json.dumps(result))
     return agent
 

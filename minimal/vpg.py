@@ -3,6 +3,12 @@
 # dependencies = ["torch>=2.11,<3", "numpy>=2,<3", "gymnasium>=1.4,<2", "tyro>=1,<2"]
 # ///
 """Vanilla policy gradient with GAE (Schulman et al., 2015, https://arxiv.org/abs/1506.02438).
+
+Play a short rollout, and let a critic V estimate each action's advantage. Step once up
+
+    mean(log pi(a|s) * advantage),  advantage = sum over k of (gamma * lambda)^k * TD error[t + k]
+
+Try `python minimal/vpg.py --env-id CartPole-v1`. Shapes: T steps, N envs.
 """
 
 import json
@@ -16,20 +22,21 @@ import gymnasium as gym
 import numpy as np
 import torch
 import tyro
+from gymnasium.wrappers import FlattenObservation, TimeLimit, TransformAction
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Independent, Normal
 
 
 @dataclass
 class Args:
-    total_timesteps: int = 200_000  # env steps to train for, rounded up to a whole batch
+    total_timesteps: int = 100_000  # env steps to train for, rounded up to a whole rollout
     num_envs: int = 16  # envs stepped side by side
     num_steps: int = 64  # steps per env in a rollout
     critic_steps: int = 8  # gradient steps of the critic per rollout
     gamma: float = 0.99  # discount per step
     gae_lambda: float = 0.95  # 0: trust the critic after one step; 1: only at the rollout's end
     ent_coef: float = 0.01  # weight of the entropy bonus, which keeps the policy exploring
-    learning_rate: float = 3e-3  # Adam's first step size
+    learning_rate: float = 3e-3  # Adam's step size; it falls to 0, so that the policy settles
 
     env_id: str = "CartPole-v1"  # any gymnasium env with Discrete or Box actions
     seed: int = 1  # the same seed gives the same run
@@ -66,91 +73,78 @@ class Agent(nn.Module):
         return self.critic(obs).squeeze(-1)
 
 
-class Step(NamedTuple):
-    """Transitions: [N] from one step of the envs, or [T, N] from a rollout."""
-
-    obs: Tensor
+class Rollout(NamedTuple):
+    obs: Tensor  # [T, N, ...], as are the others
     action: Tensor
     reward: Tensor
     next_obs: Tensor  # what the action led to, even if the episode ended there
-    terminated: Tensor  # 1 if nothing can follow next_obs
+    terminated: Tensor  # 1 if nothing can follow next_obs; a time limit is not termination
     ended: Tensor  # 1 if the episode terminated or ran into its time limit
 
 
-class Batch(NamedTuple):
-    obs: Tensor
-    action: Tensor
-    advantage: Tensor  # how much better than usual things went after the action
-    returns: Tensor  # the critic's target
+def play(agent: Agent, args: Args) -> Iterator[Rollout]:
+    """Play T steps in each env, again and again. Episodes go on from one rollout to the next."""
+    envs = gym.make_vec(args.env_id, args.num_envs, "sync", wrappers=[adapt])
+    obs, _ = envs.reset(seed=args.seed * args.num_envs)  # env i adds i, so no two runs share a seed
+    while True:
+        steps = []
+        for _ in range(args.num_steps):
+            action = agent.policy(floats(obs, args.device)).sample().cpu().numpy()
+            next_obs, reward, terminated, truncated, _ = envs.step(action)
+            ended = terminated | truncated
+            steps.append((obs, action, reward, next_obs, terminated, ended))
+            obs = next_obs
+            if ended.any():  # reset those envs now, or they would spend their next step on it
+                obs, _ = envs.reset(options={"reset_mask": ended})
+        yield Rollout(*(floats(np.stack(part), args.device) for part in zip(*steps, strict=True)))
 
 
-class Envs:
-    """N envs that take and give tensors. Each is reset as soon as its episode ends."""
-
-    def __init__(self, args: Args) -> None:
-        by_hand = {"autoreset_mode": gym.vector.AutoresetMode.DISABLED}
-        self.vector = gym.make_vec(args.env_id, args.num_envs, "sync", by_hand, wrappers=[adapt])
-        obs, _ = self.vector.reset(seed=args.seed * args.num_envs)
-        self.device = args.device
-        self.obs = floats(obs, self.device)
-
-    def step(self, action: Tensor) -> Step:
-        obs, reward, terminated, truncated, _ = self.vector.step(action.cpu().numpy())
-        ended = terminated | truncated
-        outcome = (floats(x, self.device) for x in (reward, obs, terminated, ended))
-        step = Step(self.obs, action, *outcome)
-        if ended.any():
-            obs, _ = self.vector.reset(options={"reset_mask": ended})
-        self.obs = floats(obs, self.device)
-        return step
-
-
-def advantages(rollout: Step, value: Tensor, next_value: Tensor, args: Args) -> Tensor:
+@torch.no_grad()
+def advantages(agent: Agent, rollout: Rollout, args: Args) -> Tensor:
     """GAE [T, N]: each step's TD error, plus a fading sum of the later ones in its episode."""
-    # Only termination makes the next state worthless. After a time limit it still has a value.
-    advantage = rollout.reward + args.gamma * (1 - rollout.terminated) * next_value - value
+    # Only termination makes the next state worthless. At a time limit it still has a value.
+    next_value = (1 - rollout.terminated) * agent.value(rollout.next_obs)
+    advantage = rollout.reward + args.gamma * next_value - agent.value(rollout.obs)
     fade = args.gamma * args.gae_lambda * (1 - rollout.ended)
     for t in reversed(range(len(advantage) - 1)):
         advantage[t] += fade[t] * advantage[t + 1]
     return advantage
 
 
-@torch.no_grad()
-def collect(agent: Agent, envs: Envs, args: Args) -> Batch:
-    """Play T steps in each env, and make a batch of B = T * N rows."""
-    steps = [envs.step(agent.policy(envs.obs).sample()) for _ in range(args.num_steps)]
-    rollout = Step(*map(torch.stack, zip(*steps, strict=True)))
-    value = agent.value(rollout.obs)
-    advantage = advantages(rollout, value, agent.value(rollout.next_obs), args)
-    returns = value + advantage
+def update(agent: Agent, optimizer: torch.optim.Optimizer, rollout: Rollout, args: Args) -> None:
+    """One gradient step for the actor, then a few for the critic."""
+    obs = rollout.obs.flatten(0, 1)
+    action = rollout.action.flatten(0, 1)
+    advantage = advantages(agent, rollout, args).flatten()
+    returns = agent.value(obs).detach() + advantage  # the critic's target
+    # Beyond the paper: standardised, advantages have the same size whatever the rewards.
     advantage = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
-    return Batch(*(x.flatten(0, 1) for x in (rollout.obs, rollout.action, advantage, returns)))
 
-
-def update(agent: Agent, optimizer: torch.optim.Optimizer, batch: Batch, args: Args) -> None:
-    policy = agent.policy(batch.obs)
-    gain = policy.log_prob(batch.action) * batch.advantage
+    # The paper takes trust-region steps, and has no entropy bonus.
+    policy = agent.policy(obs)
+    gain = policy.log_prob(action) * advantage
     loss = -(gain + args.ent_coef * policy.entropy()).mean()
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
+
     for _ in range(args.critic_steps):
-        loss = (agent.value(batch.obs) - batch.returns).square().mean()
-        optimizer.zero_grad()
-        loss.backward()
+        value_loss = (agent.value(obs) - returns).square().mean()
+        optimizer.zero_grad()  # the actor now has no gradient, so Adam leaves it alone
+        value_loss.backward()
         optimizer.step()
 
 
 def learn(agent: Agent, args: Args) -> Iterator[int]:
     """Play and update in turn, and yield the number of env steps so far."""
-    envs = Envs(args)
+    rollouts = play(agent, args)
     optimizer = torch.optim.Adam(agent.parameters(), fused=True)
     step = 0
     while step < args.total_timesteps:
         optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - step / args.total_timesteps)
-        batch = collect(agent, envs, args)
-        update(agent, optimizer, batch, args)
-        step += len(batch.obs)
+        rollout = next(rollouts)
+        update(agent, optimizer, rollout, args)
+        step += args.num_steps * args.num_envs
         yield step
 
 
@@ -161,13 +155,13 @@ def floats(array: np.ndarray, device: str) -> Tensor:
 def adapt(env: gym.Env) -> gym.Env:
     """Flatten observations, and take actions as the agent gives them: an index or a vector."""
     if env.spec and not env.spec.max_episode_steps:
-        env = gym.wrappers.TimeLimit(env, 10_000)  # or an episode might never end
-    env = gym.wrappers.FlattenObservation(env)
-    if isinstance(env.action_space, gym.spaces.Box):
-        return gym.wrappers.ClipAction(env)
-    if isinstance(env.action_space, gym.spaces.Discrete) and env.action_space.start == 0:
-        return env
-    raise SystemExit(f"this script needs discrete actions from 0, or a Box: {env.action_space}")
+        env = TimeLimit(env, 10_000)  # or an episode might never end
+    env = FlattenObservation(env)
+    if isinstance(choice := env.action_space, gym.spaces.Discrete):
+        return TransformAction(env, lambda index: choice.start + index, choice)
+    if isinstance(box := env.action_space, gym.spaces.Box):
+        return TransformAction(env, lambda x: x.reshape(box.shape).clip(box.low, box.high), box)
+    raise SystemExit(f"this script needs discrete actions or a Box, not {env.action_space}")
 
 
 @torch.no_grad()
@@ -178,8 +172,8 @@ def evaluate(agent: Agent, args: Args) -> float:
     playing = np.ones(envs.num_envs, bool)
     total = 0.0
     while playing.any():
-        action = agent.policy(floats(obs, args.device)).mode
-        obs, reward, terminated, truncated, _ = envs.step(action.cpu().numpy())
+        action = agent.policy(floats(obs, args.device)).mode.cpu().numpy()
+        obs, reward, terminated, truncated, _ = envs.step(action)
         total += float(reward[playing].sum())
         playing = playing & ~(terminated | truncated)
     return total / envs.num_envs
@@ -191,24 +185,23 @@ def train(args: Args) -> Agent:
     torch.set_num_threads(args.threads)
     agent = Agent(adapt(gym.make(args.env_id))).to(args.device)
     folder = Path(args.run_dir or f"runs/{time.time_ns()}")
-    folder.mkdir(parents=True, exist_ok=True)
     if (folder / "metrics.jsonl").exists():
         raise SystemExit(f"{folder} already holds a run: give another --run-dir")
-
-    score = None
+    folder.mkdir(parents=True, exist_ok=True)
+    step, seconds, mean = 0, 0.0, None  # where the run stands
     due = args.eval_every or args.total_timesteps
     started = time.monotonic()
     with (folder / "metrics.jsonl").open("w", buffering=1) as log:
         for step in learn(agent, args):
             seconds = time.monotonic() - started
             if args.eval_episodes and step >= min(due, args.total_timesteps):
-                score = evaluate(agent, args)
-                print(f"step {step:,}: return {score:.4g}")
-                print(json.dumps({"step": step, "seconds": seconds, "eval_return": score}), file=log)
+                mean = evaluate(agent, args)
+                print(f"{folder}: step {step:,}, return {mean:.4g}")
+                print(json.dumps({"step": step, "seconds": seconds, "eval_return": mean}), file=log)
                 due += args.eval_every
                 started = time.monotonic() - seconds  # the clock leaves out evaluation
     torch.save(agent.state_dict(), folder / "weights.pt")
-    result = {"steps": step, "train_seconds": seconds, "eval_return_mean": score}
+    result = {"steps": step, "train_seconds": seconds, "eval_return_mean": mean}
     (folder / "result.json").write_text(json.dumps(result))
     return agent
 
