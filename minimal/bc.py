@@ -117,7 +117,7 @@ def floats(array: np.ndarray, device: str) -> Tensor:
     return torch.as_tensor(array, dtype=torch.float32, device=device)
 
 
-def adapt(env: gym.Env) -> gym.Env:
+def adapt(env: gym.Env) -> gym.Wrapper:
     """Flatten observations, and take actions as the agent gives them: an index or a vector."""
     if env.spec and not env.spec.max_episode_steps:
         env = TimeLimit(env, 10_000)  # or an episode might never end

@@ -30,16 +30,16 @@ from torch import Tensor, nn
 @dataclass
 class Args:
     total_timesteps: int = 100_000  # env steps to train for, rounded up to a step of all envs
-    num_envs: int = 16  # envs stepped side by side
-    buffer_size: int = 100_000  # transitions that the replay holds
+    num_envs: int = 32  # envs stepped side by side
+    buffer_size: int = 20_000  # transitions that the replay holds
     batch_size: int = 128  # transitions per update
     learning_starts: int = 2_000  # env steps before the first update
-    train_frequency: int = 16  # env steps per update
-    target_network_frequency: int = 256  # env steps between copies to the target network
-    gamma: float = 0.99  # discount per step
-    end_e: float = 0.05  # epsilon, the chance of a random action, once it has fallen from 1
+    train_frequency: int = 32  # env steps per update
+    target_network_frequency: int = 128  # env steps between copies to the target network
+    gamma: float = 0.995  # discount per step
+    end_e: float = 0.2  # epsilon, the chance of a random action, once it has fallen from 1
     exploration_fraction: float = 0.2  # share of the run over which epsilon falls
-    learning_rate: float = 2e-3  # Adam's step size; it falls to 0, so that the policy settles
+    learning_rate: float = 1e-2  # Adam's step size; it falls to 0, so that the policy settles
 
     env_id: str = "CartPole-v1"  # any gymnasium env with Discrete actions
     seed: int = 1  # the same seed gives the same run
@@ -51,8 +51,8 @@ class Args:
 
 
 def activation() -> nn.Module:
-    """Beyond the paper: LayerNorm keeps values that are learned from each other from diverging."""
-    return nn.Sequential(nn.LayerNorm(64), nn.ReLU())
+    """The paper has a bare ReLU. These two steady values that are learned from each other."""
+    return nn.Sequential(nn.LayerNorm(64), nn.ELU())
 
 
 class Agent(nn.Module):
@@ -162,7 +162,7 @@ def floats(array: np.ndarray, device: str) -> Tensor:
     return torch.as_tensor(array, dtype=torch.float32, device=device)
 
 
-def adapt(env: gym.Env) -> gym.Env:
+def adapt(env: gym.Env) -> gym.Wrapper:
     """Flatten observations, and take actions as the agent gives them: an index."""
     if env.spec and not env.spec.max_episode_steps:
         env = TimeLimit(env, 10_000)  # or an episode might never end

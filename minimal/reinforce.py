@@ -6,7 +6,7 @@
 
 Play whole episodes, then make each action more likely the more reward followed it. Step once up
 
-    mean(log pi(a|s) * advantage),  advantage = return from that step on - baseline
+    sum over an episode of log pi(a|s) * advantage,  advantage = return from then on - baseline
 
 Try `python minimal/reinforce.py --env-id CartPole-v1`. Shapes: T steps, N envs.
 """
@@ -98,7 +98,7 @@ def advantages(rollout: Rollout, gamma: float) -> Tensor:
 
 def update(agent: Agent, optimizer: torch.optim.Optimizer, rollout: Rollout, args: Args) -> None:
     gain = agent.policy(rollout.obs).log_prob(rollout.action) * advantages(rollout, args.gamma)
-    loss = -gain[rollout.real == 1].mean()
+    loss = -(gain * rollout.real).sum() / args.num_envs
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
@@ -122,7 +122,7 @@ def floats(array: np.ndarray, device: str) -> Tensor:
     return torch.as_tensor(array, dtype=torch.float32, device=device)
 
 
-def adapt(env: gym.Env) -> gym.Env:
+def adapt(env: gym.Env) -> gym.Wrapper:
     """Flatten observations, and take actions as the agent gives them: an index or a vector."""
     if env.spec and not env.spec.max_episode_steps:
         env = TimeLimit(env, 10_000)  # or an episode might never end
