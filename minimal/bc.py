@@ -43,8 +43,9 @@ class Args:
 
 
 def mlp(inputs: int, outputs: int) -> nn.Module:
-    hidden = [nn.Linear(inputs, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU()]
-    return nn.Sequential(*hidden, nn.Linear(64, outputs))
+    first = [nn.Linear(inputs, 64), nn.LayerNorm(64), nn.ReLU()]  # LayerNorm is beyond the paper:
+    second = [nn.Linear(64, 64), nn.LayerNorm(64), nn.ReLU()]  # it does the work of scaling inputs
+    return nn.Sequential(*first, *second, nn.Linear(64, outputs))
 
 
 class Agent(nn.Module):

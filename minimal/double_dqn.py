@@ -29,17 +29,17 @@ from torch import Tensor, nn
 
 @dataclass
 class Args:
-    total_timesteps: int = 100_000  # env steps to train for, rounded up to a step of all envs
+    total_timesteps: int = 150_000  # env steps to train for, rounded up to a step of all envs
     num_envs: int = 32  # envs stepped side by side
     buffer_size: int = 20_000  # transitions that the replay holds
     batch_size: int = 128  # transitions per update
     learning_starts: int = 2_000  # env steps before the first update
     train_frequency: int = 32  # env steps per update
     target_network_frequency: int = 128  # env steps between copies to the target network
-    gamma: float = 0.995  # discount per step
+    gamma: float = 0.997  # discount per step
     end_e: float = 0.2  # epsilon, the chance of a random action, once it has fallen from 1
-    exploration_fraction: float = 0.2  # share of the run over which epsilon falls
-    learning_rate: float = 1e-2  # Adam's step size; it falls to 0, so that the policy settles
+    exploration_fraction: float = 0.1  # share of the run over which epsilon falls
+    learning_rate: float = 5e-3  # Adam's step size; it falls to 0, so that the policy settles
 
     env_id: str = "CartPole-v1"  # any gymnasium env with Discrete actions
     seed: int = 1  # the same seed gives the same run

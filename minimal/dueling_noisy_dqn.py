@@ -38,8 +38,8 @@ class Args:
     learning_starts: int = 2_000  # env steps before the first update
     train_frequency: int = 32  # env steps per update
     target_network_frequency: int = 128  # env steps between copies to the target network
-    gamma: float = 0.995  # discount per step
-    sigma0: float = 0.5  # first size of the noise on the weights
+    gamma: float = 0.998  # discount per step
+    sigma0: float = 1.5  # first size of the noise; the paper's 0.5 explores too little here
     learning_rate: float = 1e-2  # Adam's step size; it falls to 0, so that the policy settles
 
     env_id: str = "CartPole-v1"  # any gymnasium env with Discrete actions

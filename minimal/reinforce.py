@@ -29,10 +29,10 @@ from torch.distributions import Categorical, Distribution, Independent, Normal
 
 @dataclass
 class Args:
-    total_timesteps: int = 200_000  # env steps to train for, rounded up to a whole rollout
+    total_timesteps: int = 100_000  # env steps to train for, rounded up to a whole rollout
     num_envs: int = 16  # envs stepped side by side
     gamma: float = 0.99  # discount per step
-    learning_rate: float = 5e-3  # Adam's step size; it falls to 0, so that the policy settles
+    learning_rate: float = 2e-3  # Adam's step size; it falls to 0, so that the policy settles
 
     env_id: str = "CartPole-v1"  # any gymnasium env with Discrete or Box actions
     seed: int = 1  # the same seed gives the same run
@@ -44,8 +44,9 @@ class Args:
 
 
 def mlp(inputs: int, outputs: int) -> nn.Module:
-    hidden = [nn.Linear(inputs, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU()]
-    return nn.Sequential(*hidden, nn.Linear(64, outputs))
+    first = [nn.Linear(inputs, 64), nn.LayerNorm(64), nn.ReLU()]  # LayerNorm is beyond the paper:
+    second = [nn.Linear(64, 64), nn.LayerNorm(64), nn.ReLU()]  # it does the work of scaling inputs
+    return nn.Sequential(*first, *second, nn.Linear(64, outputs))
 
 
 class Agent(nn.Module):
@@ -72,11 +73,10 @@ class Rollout(NamedTuple):
 
 
 def play(agent: Agent, envs: gym.vector.VectorEnv, device: str) -> Rollout:
-    """Play one whole episode in each env."""
     obs, _ = envs.reset()
     playing = np.ones(envs.num_envs, bool)
     steps = []
-    while playing.any():
+    while playing.any():  # one whole episode in each env
         action = agent.policy(floats(obs, device)).sample().cpu().numpy()
         next_obs, reward, terminated, truncated, _ = envs.step(action)
         steps.append((obs, action, reward, playing))

@@ -32,11 +32,11 @@ class Args:
     total_timesteps: int = 100_000  # env steps to train for, rounded up to a whole rollout
     num_envs: int = 16  # envs stepped side by side
     num_steps: int = 64  # steps per env in a rollout
-    critic_steps: int = 8  # gradient steps of the critic per rollout
+    critic_steps: int = 16  # gradient steps of the critic per rollout
     gamma: float = 0.99  # discount per step
-    gae_lambda: float = 0.95  # 0: trust the critic after one step; 1: only at the rollout's end
+    gae_lambda: float = 0.97  # 0: trust the critic after one step; 1: only at the rollout's end
     ent_coef: float = 0.01  # weight of the entropy bonus, which keeps the policy exploring
-    learning_rate: float = 3e-3  # Adam's step size; it falls to 0, so that the policy settles
+    learning_rate: float = 2e-3  # Adam's step size; it falls to 0, so that the policy settles
 
     env_id: str = "CartPole-v1"  # any gymnasium env with Discrete or Box actions
     seed: int = 1  # the same seed gives the same run
@@ -48,8 +48,9 @@ class Args:
 
 
 def mlp(inputs: int, outputs: int) -> nn.Module:
-    hidden = [nn.Linear(inputs, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU()]
-    return nn.Sequential(*hidden, nn.Linear(64, outputs))
+    first = [nn.Linear(inputs, 64), nn.LayerNorm(64), nn.ReLU()]  # LayerNorm is beyond the paper:
+    second = [nn.Linear(64, 64), nn.LayerNorm(64), nn.ReLU()]  # it does the work of scaling inputs
+    return nn.Sequential(*first, *second, nn.Linear(64, outputs))
 
 
 class Agent(nn.Module):
