@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 from scripts import ALL, ROOT
@@ -57,6 +58,19 @@ def test_the_readme_gives_each_scripts_length():
             above,
             len(lines),
         )
+
+
+def test_the_readme_gives_each_minimal_scripts_length():
+    readme = (ROOT / "README.md").read_text()
+    for name in ALL:
+        stated = re.search(rf"^\| `{name}.py` \|[^|]+\| (\d+) \|", readme, re.MULTILINE)[1]
+        assert int(stated) == len((ROOT / f"minimal/{name}.py").read_text().splitlines()), name
+
+
+def test_the_readmes_learning_rule_is_the_one_in_the_file():
+    excerpt = blocks("README.md", "python")[0]
+    assert "loss.backward()" in excerpt
+    assert textwrap.indent(excerpt, "    ") in (ROOT / "minimal/ppo.py").read_text()
 
 
 def test_links_lead_somewhere():

@@ -223,8 +223,8 @@ def test_a_folder_that_holds_a_run_is_left_alone(script, demos):
 )
 def test_each_flag_takes_effect(name, flags, demos):
     script = importlib.import_module(f"minimal.{name}")
-    base = {"eval_episodes": 0, "learning_rate": 0.01, "buffer_size": 32, "end_e": 1.0}
-    base |= {"target_network_frequency": 32, "end_e": 0.8, "exploration_fraction": 1.0}
+    base = {"eval_episodes": 0, "learning_rate": 0.01, "buffer_size": 32, "learning_starts": 32}
+    base |= {"target_network_frequency": 64, "end_e": 0.8, "exploration_fraction": 1.0}
     script.train(tiny(script, **base))
     for flag in flags.split():
         value = getattr(tiny(script, **base), flag)
@@ -258,12 +258,11 @@ def test_evaluation_is_greedy_and_counts_each_episode_once(script):
 
     args = tiny(script, env_id=toy(Uneven, 50), eval_episodes=9)
     agent = new_agent(script, args)
-    *_, last = (x for key, x in agent.named_parameters() if re.search(r"(4|head|mu)\.bias", key))
-    last = agent.actor[-1].bias if hasattr(agent, "actor") else last
+    *_, last = (x for x in getattr(agent, "actor", agent).modules() if type(x) is torch.nn.Linear)
     with torch.no_grad():
         for key, weight in agent.named_parameters():
             weight.fill_("sigma" in key)
-        last[1] = 0.01
+        last.bias[1] = 0.01  # action 1 is the best, but only just
     assert script.evaluate(agent, args) == 5
 
 
@@ -283,12 +282,12 @@ def test_nested_observations_and_actions_that_start_above_0(script):
 
 @each(POLICIES)
 def test_box_actions_are_shaped_clipped_and_learned(script):
-    best = np.array([[0.5], [-0.5]], np.float32)
-    env_id = toy(Bandit, action_space=Box(-1, 1, (2, 1)), best=best)
+    best = np.array([[1], [-1]], np.float32)
+    env_id = toy(Bandit, action_space=Box(-3, 3, (2, 1)), best=best)
     record(env_id, [best] * 32)
     flags = {"total_timesteps": 1600, "num_envs": 16, "num_steps": 4, "learning_rate": 0.01}
     script.train(tiny(script, env_id=env_id, epochs=10, num_minibatches=1, **flags))
-    assert result()["eval_return_mean"] > -0.4  # an action of 0 gets -1
+    assert result()["eval_return_mean"] > -1  # an action of 0 gets -2
 
 
 @each(ALL)
@@ -393,10 +392,10 @@ def test_an_update_keeps_to_one_device(script, demos, monkeypatch):
 def test_cuda_learns(script, box):
     if box and name_of(script) in Q_LEARNERS:
         pytest.skip("the DQNs need discrete actions")
-    best = np.array([0.5, -0.5], np.float32) if box else 2
-    env_id = toy(Bandit, action_space=Box(-1, 1, (2,)) if box else Discrete(4), best=best)
+    best = np.array([1, -1], np.float32) if box else 2
+    env_id = toy(Bandit, action_space=Box(-3, 3, (2,)) if box else Discrete(4), best=best)
     record(env_id, [best] * 32)
     flags = {"total_timesteps": 3200, "num_envs": 16, "num_steps": 4, "learning_rate": 0.01}
     agent = script.train(tiny(script, env_id=env_id, device="cuda", epochs=10, **flags))
     assert all(x.is_cuda for x in agent.parameters())
-    assert result()["eval_return_mean"] > -0.4
+    assert result()["eval_return_mean"] > -1  # an action of 0 gets -2, and a wrong one -1 or less

@@ -20,6 +20,8 @@ STATE = torch.zeros(1, 1)
 def trained(script, env_id):
     """An agent after a run with default flags, but for gamma and, to save time, the budget."""
     flags = {"gamma": 0.9, "total_timesteps": 16_000, "eval_episodes": 1, "run_dir": "run"}
+    if script is ppo:
+        flags["num_steps"] = 16  # or the budget would hold only 8 rollouts
     args = script.Args(env_id=env_id, **flags)
     return script.train(args), args
 

@@ -76,9 +76,12 @@ class Pair:
     def new_agents(self):
         agent = new_agent(self.script, self.args)
         twin_agent = self.twin.Agent(self.twin_args, self.spaces)
-        for module in agent.modules():
-            if isinstance(module, nn.Sequential) and isinstance(module[-1], nn.ELU):
-                module[-1] = nn.ReLU()  # by design, the minimal DQNs have ELU in its place
+        # By design, the minimal DQNs have ELU for ReLU, and the other four add LayerNorm.
+        for key, layer in list(agent.named_modules()):
+            if isinstance(layer, nn.ELU):
+                agent.set_submodule(key, nn.ReLU())
+            if isinstance(layer, nn.LayerNorm) and hasattr(agent, "actor"):
+                agent.set_submodule(key, nn.Identity())
         for ours, theirs in zip(weights_of(agent), weights_of(twin_agent), strict=True):
             assert ours.shape == theirs.shape
             ours.data += 0.02 * torch.randn_like(ours)  # so that none is left at 0 or 1
