@@ -13,7 +13,7 @@ from stand_ins import BRIEF, held, start, start_cluster, write_toy
 
 from benchmarks import tune
 from benchmarks.jobs import Entry
-from benchmarks.space import Space
+from benchmarks.space import USUAL, Space
 
 optuna = pytest.importorskip("optuna")
 
@@ -209,3 +209,8 @@ def test_every_script_accepts_its_usual_space(name):
         entry = Entry.parse(str(path))
         space = Space(entry.with_flags(name, "--demos x.npz" * entry.clones), ())
         assert "learning-rate" in space.defaults and len(space.dimensions) > 1
+
+
+def test_the_docs_give_the_usual_space():
+    cells = re.findall(r"`([a-z0-9-]+)` \| `([^`]+)`", (ROOT / "docs/tuning.md").read_text())
+    assert {flag: values for flag, values in cells if values[0].isdigit()} == USUAL
