@@ -70,11 +70,11 @@ class Hyperparameters:
     total_timesteps: Count = 100_000  # env steps to train for, rounded up to a step of all envs
     num_envs: int = 32  # envs stepped side by side
     buffer_size: Count = 100_000  # steps that the replay holds
-    batch_size: Count = 128  # transitions per update
+    batch_size: Count = 256  # transitions per update
     learning_starts: Count = 2_000  # env steps of random play first; at most half of the run
-    train_frequency: Count = 32  # env steps per update
-    target_network_frequency: Count = 512  # env steps between moves of the target network
-    tau: float = 1.0  # how far it moves each time; 1: a hard copy
+    train_frequency: Count = 64  # env steps per update
+    target_network_frequency: Count = 128  # env steps between moves of the target network
+    tau: float = 0.25  # how far it moves each time; 1: a hard copy
     gamma: float = 0.99  # discount per step
     n_step: int = 5  # rewards summed before the target bootstraps
     start_e: float = 1.0  # epsilon, the chance of a random action, at the start
@@ -82,7 +82,7 @@ class Hyperparameters:
     exploration_fraction: float = 0.2  # share of the run over which epsilon falls
     loss: Literal["mse", "huber"] = "mse"  # penalty on the TD error
     optimizer: Literal["adam", "rmsprop"] = "adam"  # rule for the gradient step
-    learning_rate: float = 2e-3  # the optimiser's step size
+    learning_rate: float = 5e-3  # the optimiser's step size
     anneal_lr: bool = True  # lower it linearly to 0 over the run
     max_grad_norm: float = 10.0  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the Q-network

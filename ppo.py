@@ -70,14 +70,14 @@ class Hyperparameters:
     num_envs: int = 32  # envs stepped side by side
     num_steps: Count = 64  # steps per env in a rollout
     update_epochs: int | None = None  # passes over each rollout; by default 4, or 8 for Box actions
-    num_minibatches: int = 8  # gradient steps per pass
+    num_minibatches: int = 4  # gradient steps per pass
     gamma: float = 0.99  # discount per step
     gae_lambda: float = 0.95  # 0: one-step advantages; 1: Monte Carlo
     clip_coef: float = 0.2  # how far the probability ratio may move from 1
-    ent_coef: float | None = None  # weight of the entropy bonus; by default 0.01, or 0 for a Box
+    ent_coef: float | None = None  # weight of the entropy bonus; by default 0.003, or 0 for Box
     vf_coef: float = 0.5  # weight of the value loss
     target_kl: float | None = None  # skip the remaining epochs once the policy has moved this far
-    learning_rate: float = 1e-3  # Adam's step size
+    learning_rate: float = 2e-3  # Adam's step size
     anneal_lr: bool = True  # lower it linearly to 0 over the run
     max_grad_norm: float = 0.5  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the actor and of the critic
@@ -201,7 +201,7 @@ def approx_kl(log_ratio: Tensor) -> Tensor:
 
 def epochs_and_bonus(args: Args, continuous: bool) -> tuple[int, float]:
     """A Gaussian needs more passes than a softmax, and an entropy bonus only keeps it wide."""
-    epochs, ent_coef = (8, 0.0) if continuous else (4, 0.01)
+    epochs, ent_coef = (8, 0.0) if continuous else (4, 0.003)
     if args.update_epochs is not None:
         epochs = args.update_epochs
     if args.ent_coef is not None:

@@ -1,6 +1,7 @@
 """CUDA, and without a GPU a stand-in for it: meta tensors, kept apart from CPU ones."""
 
 import copy
+from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
@@ -84,6 +85,56 @@ def test_a_replay_in_main_memory_serves_another_device(script):
     devices = set()
     tree_map_only(torch.Tensor, lambda x: devices.add(x.device.type), replay.sample())
     assert devices == {"meta"}
+
+
+class Waits(TorchDispatchMode):
+    """Counts what would make the host wait for a GPU, and makes up the values that it reads."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        aten, kwargs = torch.ops.aten, kwargs or {}
+        if operation == aten.nonzero.default and args[0].is_meta:
+            self.count += 1
+            return torch.zeros(len(args[0]), 1, dtype=torch.long, device="meta")
+        if operation == aten._to_copy.default:
+            source, target = args[0], kwargs.get("device", args[0].device)
+            if source.is_meta and target.type == "cpu":
+                self.count += 1
+                return torch.zeros(source.shape, dtype=source.dtype)
+            self.count += source.device != target and not kwargs.get("non_blocking")
+        if operation == aten.copy_.default:
+            self.count += args[0].device != args[1].device
+        return operation(*args, **kwargs)
+
+
+def waits_while_playing(script, steps, monkeypatch):
+    monkeypatch.setattr(torch._C, "_InferenceMode", lambda on: torch.no_grad())  # hides the copies
+    args, meta = small(script, num_envs=2, num_steps=steps), torch.device("meta")
+    with ExitStack() as cleanup:
+        envs = script.Envs(args, None, 2, cleanup)
+        envs.device = meta
+        envs.reset((1,))
+        agent = script.Agent(args, envs.spaces).to(meta)
+        if script.ALGORITHM not in Q_LEARNERS:
+            with Waits() as waits:
+                script.collect(agent, envs, args)
+            return waits.count
+        monkeypatch.setattr(script, "storage_device", lambda size, device: device)
+        replay, agent.epsilon = script.Replay(args, envs.spaces, meta), 0.5
+        replay.see(envs.obs)
+        args.train_frequency = 2 * steps
+        with Waits() as waits:
+            script.explore(agent, envs, replay, args)
+            for _ in range(steps):
+                replay.sample()
+        return waits.count
+
+
+@over([*Q_LEARNERS, "vpg", "ppo"])
+def test_a_step_waits_only_for_its_action_and_a_sample_for_nothing(script, monkeypatch):
+    few, more = (waits_while_playing(script, steps, monkeypatch) for steps in (3, 7))
+    assert more - few == 4
 
 
 @cuda

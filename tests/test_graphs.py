@@ -10,7 +10,7 @@ from scripts import Q_LEARNERS, over, refusal, small, words
 from toy_envs import Shows
 
 import dqn
-from benchmarks import graphs
+from benchmarks import gpu, graphs
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA device")
 
@@ -52,3 +52,9 @@ def test_graphs_refuse_what_they_cannot_speed_up(capsys):
     assert "--device cuda" in refusal(graphs, capsys, "dqn", *words(small(dqn)))
     assert "whole rollouts" in refusal(graphs, capsys, "vpg")
     assert "name a script" in refusal(graphs, capsys, "--device", "cuda")
+
+
+def test_the_gain_from_graphs_is_taken_within_each_round():
+    rates = {"cpu": [5, 5, 5], "cuda": [10, 20, 40], "graphs": [40, 30, 120]}
+    runs = {mode: [{"rate": x, "score": 7} for x in values] for mode, values in rates.items()}
+    assert gpu.summary_row("a", runs) == ["a", "5 (7)", "20 (7)", "40 (7)", "3.0"]

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from gymnasium.spaces import Box, Discrete
 from scripts import (
     ACTOR_CRITICS,
     BOOTSTRAPPERS,
@@ -306,3 +307,27 @@ def test_evaluation_gives_each_env_the_same_number_of_episodes(script):
         )
         returns = script.evaluate(lambda obs: torch.zeros(2, dtype=torch.long), envs, 5, (1,))
     assert sorted(returns) == [1, 1, 1, 10, 10]
+
+
+@over(Q_LEARNERS)
+def test_batches_drawn_together_are_the_rows_of_one_draw_and_then_fresh(script):
+    args = small(script, num_envs=1, batch_size=3, n_step=1)
+    spaces, never = script.Spaces.of(Box(0, 99, (1,)), Discrete(50)), np.zeros(1, bool)
+    replay = script.Replay(args, spaces, torch.device("cpu"))
+
+    def play(states):
+        for state in states:
+            obs = spaces.encode([state + 1], None, ())
+            replay.add(torch.tensor([state]), script.Step(obs, -state, never, never, ~never))
+
+    replay.see(spaces.encode([0], None, ()))
+    play(range(20))
+    batches = replay.batches()
+    first = [next(batches) for _ in range(8)]
+    play(range(20, 40))
+    later = [next(batches) for _ in range(8)]
+    for obs, action, reward, _, next_obs in first + later:
+        assert obs.vector.flatten().tolist() == action.tolist() == (-reward).tolist()
+        assert torch.equal(next_obs.vector, obs.vector + 1) and len(action) == 3
+    assert len({tuple(batch.action.tolist()) for batch in first}) == 8
+    assert max(batch.action.max() for batch in later) >= 20

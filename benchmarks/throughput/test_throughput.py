@@ -120,3 +120,43 @@ def test_collect(name, cartpole, measure):
     args, envs, agent = cartpole(script)
     batch = measure(lambda: script.collect(agent, envs, args), args.num_envs * args.num_steps)
     assert len(batch.action) > 0.9 * args.num_envs * args.num_steps
+
+
+def test_replay_batches(device, measure):
+    replay, _ = full_replay("vector", 100_000, device)
+    batches = replay.batches()
+    drawn = measure(lambda: [next(batches) for _ in range(8)], 8 * replay.args.batch_size)
+    assert all(len(batch.action) == replay.args.batch_size for batch in drawn)
+
+
+@pytest.mark.parametrize("name", ["dqn", "dueling_noisy_dqn"])
+def test_explore(name, cartpole, device, measure):
+    script = importlib.import_module(name)
+    args, envs, agent = cartpole(script)
+    args.total_timesteps = 10**12
+    replay = script.Replay(args, envs.spaces, device)
+    replay.see(envs.obs)
+    measure(lambda: script.explore(agent, envs, replay, args), args.train_frequency)
+    assert replay.real.any()
+
+
+@pytest.mark.parametrize(
+    ("env_id", "mode"),
+    [
+        ("CartPole-v1", "auto"),
+        ("CartPole-v1", "sync"),
+        ("benchmarks.pool:Pool/CartPole-v1", "auto"),
+    ],
+    ids=["native", "in turn", "EnvPool"],
+)
+def test_env_steps(env_id, mode, device, measure):
+    if "Pool/" in env_id:
+        pytest.importorskip("envpool")
+    args = dqn.Args(env_id=env_id, vector_mode=mode)
+    with ExitStack() as cleanup:
+        envs = dqn.Envs(args, None, args.num_envs, cleanup)
+        envs.device = device
+        envs.reset((1,))
+        action = torch.zeros(envs.count, dtype=torch.long, device=device)
+        step = measure(lambda: envs.step(action), envs.count)
+    assert envs.steps and step.obs.vector.device.type == device.type
