@@ -153,9 +153,7 @@ def update(
     """One step for the policy, then a few for the baseline."""
     features = agent.encoder(batch.obs)
     log_prob, entropy = agent.head.score(agent.actor(features), batch.obs.mask, batch.action)
-    # Once all returns are equal the advantages are only noise, which must not be blown up.
-    least = agent.critic.returns.std if args.scale_rewards else 1e-8
-    policy_loss = policy_gradient_loss(log_prob, standardize(batch.advantage, least))
+    policy_loss = policy_gradient_loss(log_prob, scaled_advantage(batch, agent.critic, args))
     optimizer.minimize(policy_loss - args.ent_coef * entropy.mean(), rate_factor)
 
     for _ in range(args.critic_steps):  # on detached features, so the policy moves no further
@@ -173,9 +171,14 @@ def policy_gradient_loss(log_prob: Tensor, weight: Tensor) -> Tensor:
     return -(log_prob * weight).mean()
 
 
-def standardize(values: Tensor, least: Tensor | float = 1e-8) -> Tensor:
-    """Values [B] less their mean, divided by their spread or by least, whichever is larger."""
-    return (values - values.mean()) / values.std(correction=0).clamp(min=least)
+def scaled_advantage(batch: Batch, critic: Critic, args: Args) -> Tensor:
+    """Advantages [B] of size 1, or less once the returns are all alike and leave only noise."""
+    narrowing = batch.returns.std(correction=0) / critic.returns.std  # against the run so far
+    return standardize(batch.advantage) * (narrowing.clamp(max=1) if args.scale_rewards else 1)
+
+
+def standardize(values: Tensor) -> Tensor:
+    return (values - values.mean()) / (values.std(correction=0) + 1e-18)
 
 
 class Batch(NamedTuple):
@@ -250,10 +253,11 @@ class Gaussian(nn.Module):
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
-        low, high = np.clip([spaces.low, spaces.high], -NO_BOUND, NO_BOUND)
-        if (np.isfinite([spaces.low, spaces.high]) & (np.abs([low, high]) == NO_BOUND)).any():
-            notice("action bounds as large as float32's largest are taken to mean no bounds")
-        bounded = (low > -NO_BOUND) & (low < high) & (high < NO_BOUND)
+        far = 1e30 if spaces.dtype.kind == "f" else 2e9
+        low, high = np.clip([spaces.low, spaces.high], -far, far)
+        if (np.isfinite([spaces.low, spaces.high]) & (np.abs([low, high]) == far)).any():
+            notice("an action bound near float32's or int32's largest is taken to mean none")
+        bounded = (low > -far) & (low < high) & (high < far)
         unit = np.abs(np.clip(0, low, high)).clip(min=1)  # with an open end, start near 0, inside
         start = np.clip(0, low + unit, high - unit)
         low, high = np.where(bounded, low, start - unit), np.where(bounded, high, start + unit)
@@ -312,7 +316,7 @@ STEP_CAP = 10_000  # the time limit for an env that declares none
 MAX_CHOICES = 65_536  # the most joint actions, and the widest one-hot input
 MAX_JOINT = 64  # with more combinations of actions, each dimension gets its own outputs
 MIN_FRAME_SIDE = 36  # the smallest image that the Nature CNN takes
-NO_BOUND = 1e30  # a bound this large stands for none
+UNVARIED = 1e-4  # stands for the spread of what has always been 0
 NUMBER = gym.spaces.Box(-np.inf, np.inf, (), np.float64)  # the space of a reward
 PICTURES = ("image", "board")  # the kinds of input that get convolutions
 ENV_FLAGS = ("env_id", "env_kwargs", "max_episode_steps", "vector_mode")
@@ -384,6 +388,7 @@ class Args(Hyperparameters):
     env_kwargs: Json = field(default_factory=dict)  # arguments for the env
     max_episode_steps: Count | None = None  # a time limit in place of the env's own
     vector_mode: Literal["auto", "sync", "async"] = "auto"  # auto: the env's native form, or sync
+    joint_actions: bool = field(default=False, kw_only=True)  # one softmax for all combinations
     seed: int = 1  # seeds all randomness
     device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: a GPU for frames, else the CPU
     threads: int = 0  # torch threads; 0: every core for frames, else one
@@ -560,11 +565,12 @@ class Moments(nn.Module):
     def observe(self, rows: Tensor) -> None:
         share = (len(rows) / self.count.add_(len(rows))).float()
         mean = rows.mean(dim=0)
-        within = torch.lerp(self.std.square(), (rows - mean).square().mean(dim=0), share)
+        variance = self.std.square() * (self.std != UNVARIED)
+        within = torch.lerp(variance, (rows - mean).square().mean(dim=0), share)
         between = share * (1 - share) * (mean - self.mean).square()
         self.mean.lerp_(mean, share)
-        rounding = 1e-5 * self.mean.abs() + 1e-18  # a smaller spread is not to be blown up
-        self.std.copy_((within + between).sqrt().maximum(rounding))
+        std = (within + between).sqrt().maximum(1e-5 * self.mean.abs())  # less is only rounding
+        self.std.copy_(torch.where(std > 0, std, UNVARIED))
 
 
 class Encoder(nn.Module):
@@ -579,7 +585,7 @@ class Encoder(nn.Module):
             self.cnn, width = make_cnn(spaces.image_shape)
             self.size += width
             # Boards hold small codes, which a division by 255 would all but erase.
-            pixels = spaces.has_frames and spaces.board is None
+            pixels = spaces.has_frames and not spaces.board
             self.brightest = nn.Buffer(torch.tensor(255.0 if pixels else 1.0))
 
     def forward(self, obs: Obs) -> Tensor:
@@ -595,7 +601,9 @@ class Encoder(nn.Module):
         if self.moments is not None:
             self.moments.observe(obs.vector)
         if self.cnn is not None:
-            self.brightest.clamp_(min=obs.image.amax().float())
+            self.brightest.clamp_(min=obs.image.amax().float()).clamp_(
+                min=-obs.image.amin().float()
+            )
 
 
 class Adam(nn.Module):
@@ -658,7 +666,7 @@ class Obs(NamedTuple):
     """A batch of observations. A part that the env lacks has width 0."""
 
     vector: Tensor  # [B, V] float32
-    image: Tensor  # [B, C, H, W] uint8
+    image: Tensor  # [B, C, H, W] uint8, or int8 for a board
     mask: Tensor  # [B, A] bool, true for a legal action
 
     def to(self, device: torch.device) -> Obs:
@@ -725,6 +733,19 @@ def channels_first(images: np.ndarray) -> np.ndarray:
     return images.reshape(len(images), -1, *images.shape[-2:])
 
 
+def reshapes(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """Whether one shape turns into the other with no doubt about which number goes where."""
+    sides = [[n for n in shape if n != 1] for shape in (given, wanted)]
+    return math.prod(given) == math.prod(wanted) and (sides[0] == sides[1] or 1 in map(len, sides))
+
+
+def cast(values: np.ndarray, dtype: Any, name: str) -> np.ndarray:
+    result = values.astype(dtype)
+    kept = result.dtype.kind == "f" or np.array_equal(result, values)
+    require(kept, f"{name} holds values that {result.dtype} cannot: declare a wider space")
+    return result
+
+
 def joint_mask(mask: Any) -> Any:
     """A MultiDiscrete mask may be a tuple of one array per dimension. Make it one array."""
     per_dimension = isinstance(mask, tuple) and np.ndim(mask[0])
@@ -742,13 +763,11 @@ def one_hot(values: np.ndarray, leaf: Leaf) -> np.ndarray:
     return codes
 
 
-def board_floor(observation: Any, leaf: Leaf) -> int | None:
-    """The lowest value of a leaf that is a board of up to 256 whole numbers, or else None."""
-    space = reduce(getitem, leaf.path, observation)
-    if leaf.kind != "real" or len(leaf.shape) != 3 or space.dtype.kind == "f":
-        return None
-    low, high = int(np.min(getattr(space, "low", 0))), int(np.max(getattr(space, "high", 1)))
-    return low if high - low < 256 else None
+def is_board(space: Any) -> bool:
+    """Whether a space is a grid with channels whose values all fit an int8."""
+    if not isinstance(space, gym.spaces.Box) or space.dtype.kind not in "bi":
+        return isinstance(space, gym.spaces.MultiBinary) and len(space.shape) == 3
+    return len(space.shape) == 3 and int(space.low.min()) >= -128 and int(space.high.max()) < 128
 
 
 class Spaces:
@@ -762,10 +781,10 @@ class Spaces:
         self.low, self.high = np.array(description["action_bounds"], np.float64)
         self.inputs = ", ".join(str(leaf) for leaf in self.leaves if leaf.kind != "mask")
         self.factored = description.get("factored", False)  # outputs per dimension, side by side
-        self.board = description.get("board")  # the lowest value on a board of small integers
+        self.board = bool(description.get("board"))  # whether the 3-D leaf holds small integers
         self.saw_joint_mask = False
         for leaf in self.leaves:
-            if self.board is not None and leaf.kind == "real" and len(leaf.shape) == 3:
+            if self.board and leaf.kind == "real" and len(leaf.shape) == 3:
                 leaf.kind = "board"
 
         hot = sum(sum(leaf.sizes) for leaf in self.leaves)
@@ -811,7 +830,7 @@ class Spaces:
             "action_dtype": str(action.dtype),
             "action_bounds": bounds,
             "factored": len(leaf.sizes) > 1 and math.prod(leaf.sizes) > MAX_JOINT,
-            "board": board_floor(observation, solid[0]) if len(solid) == 1 else None,
+            "board": len(solid) == 1 and is_board(reduce(getitem, solid[0].path, observation)),
         }
         return cls(description)
 
@@ -834,8 +853,8 @@ class Spaces:
             return np.asarray(whole, bool).reshape(1, -1)
         legal = np.asarray(mask, bool).reshape(rows, -1)
         if legal.shape[1] == math.prod(sizes) and sizes:
-            late = "needs one softmax for all: give it from reset on, and start a new run"
-            require(not self.factored, f"an action_mask over all combinations {late}")
+            mend = "needs a policy that was trained from the start with --joint-actions"
+            require(not self.factored, f"an action_mask over all combinations {mend}")
             if len(sizes) > 1 and sum(sizes) == math.prod(sizes):
                 notice("action_mask is read as joint; for one mask per dimension, give a tuple")
             self.saw_joint_mask = True
@@ -858,14 +877,14 @@ class Spaces:
             legal &= self.legal(mask, rows)
         for leaf in self.leaves:
             value = np.asarray(reduce(getitem, leaf.path, raw))
-            if value.shape != batch + leaf.shape and not value.size == math.prod(leaf.shape) == 1:
+            if value.shape != batch + leaf.shape and not reshapes(value.shape, batch + leaf.shape):
                 raise InputError(f"an observation has the shape {value.shape}, not that of {leaf}")
             if leaf.kind == "real":
                 vectors.append(value.reshape(rows, -1))
             elif leaf.kind == "choice":
                 vectors.append(one_hot(value.reshape(rows, -1), leaf))
             elif leaf.kind in PICTURES:
-                value = value if leaf.kind == "image" else (value - self.board).astype(np.uint8)
+                value = cast(value, np.int8, "the board") if leaf.kind == "board" else value
                 images.append(channels_first(value.reshape(rows, *leaf.shape)))
             else:
                 legal &= self.legal(value, rows)
@@ -921,13 +940,9 @@ def conform(value: Any, space: gym.Space, name: str = "the observation") -> Any:
     given = np.asarray(value)
     if given.shape == space.shape and given.dtype == space.dtype:
         return given
-    sides = [[n for n in shape if n != 1] for shape in (given.shape, space.shape)]
-    fits = given.size == math.prod(space.shape) and (sides[0] == sides[1] or 1 in map(len, sides))
+    fits = reshapes(given.shape, space.shape)
     require(fits, f"{name} has the shape {given.shape}, and its space has {space.shape}")
-    cast = given.astype(space.dtype)
-    whole = cast.dtype.kind == "f" or np.array_equal(cast, given)
-    require(whole, f"{name} holds values that its space's {space.dtype} cannot")
-    return cast.reshape(space.shape)
+    return cast(given, space.dtype, name).reshape(space.shape)
 
 
 class Adapter(gym.Wrapper):
@@ -959,9 +974,13 @@ class Adapter(gym.Wrapper):
     def mask_in(self, info: dict[str, Any], terminated: bool) -> dict[str, Any]:
         mask = info.get("action_mask")
         if mask is None and callable(self.ask) and self.sizes and not terminated:
-            mask = np.ravel(self.ask())
+            mask = self.ask()
+            mask = np.concatenate(mask, None) if np.ndim(mask[0]) else np.asarray(mask)
             if len(mask) == sum(self.sizes):  # from the method, it is side by side
                 mask = tuple(np.split(mask, np.cumsum(self.sizes)[:-1]))
+            elif len(mask) != math.prod(self.sizes):  # as under a wrapper that changes the actions
+                notice(f"action_masks() is not used: {len(mask)} entries do not fit the actions")
+                return {}
         return {} if mask is None else {"action_mask": mask}
 
 
@@ -1117,18 +1136,6 @@ class Envs:
         self.steps = self.episodes = 0
         self.finished: list[tuple[float, int]] = []  # return and length, until someone takes them
 
-    def fit_spaces(self, saved: dict[str, Any], seed: int) -> None:
-        """Lay the spaces out as a saved network needs them, or else as the env's masks do."""
-        if saved:
-            self.spaces = self.spaces.like(saved["spaces"])
-        elif self.spaces.factored and math.prod(self.spaces.action.sizes) <= MAX_CHOICES:
-            probe = copy.copy(self)
-            probe.spaces, probe.finished = self.spaces.joint(), []
-            probe.reset((2, seed))
-            for _ in range(8):  # some envs give no mask at a reset
-                probe.step(probe.obs.mask.byte().argmax(dim=1))
-            self.spaces = probe.spaces if probe.spaces.saw_joint_mask else self.spaces
-
     def reset(self, seed: Sequence[int] = (), once: bool = False) -> None:
         """Start new episodes. With once, an env's steps are not real after its first episode."""
         # Env i is seeded with first + i, so neighbouring seeds are hashed far apart.
@@ -1197,6 +1204,20 @@ class Envs:
                 worker.join()
             self.vector.closed = True
         self.vector.close()
+
+
+def fit_spaces(envs: Envs, args: Args, saved: dict[str, Any]) -> Spaces:
+    """The envs' spaces, laid out as a saved network needs them, or else as their masks do."""
+    if saved or args.joint_actions:
+        return envs.spaces.like(saved["spaces"]) if saved else envs.spaces.joint()
+    if not envs.spaces.factored or math.prod(envs.spaces.action.sizes) > MAX_CHOICES:
+        return envs.spaces
+    probe = copy.copy(envs)
+    probe.spaces, probe.finished = envs.spaces.joint(), []
+    probe.reset((2, args.seed))
+    for _ in range(8):  # some envs give no mask at a reset
+        probe.step(probe.obs.mask.byte().argmax(dim=1))
+    return probe.spaces if probe.spaces.saw_joint_mask else envs.spaces
 
 
 def set_up_torch(args: Args, spaces: Spaces, cleanup: ExitStack) -> torch.device:
@@ -1319,7 +1340,7 @@ def load_weights(agent: Agent, args: Args, spaces: Spaces, saved: dict[str, Any]
         old = saved["args"].get(name, flags[name])
         require(old == flags[name], f"{flag(name)} would change the network: {source} has {old}")
     sides = [{(k, x.shape) for k, x in y.items()} for y in (saved["weights"], agent.state_dict())]
-    differ = sorted({name for name, _ in sides[0] ^ sides[1]})
+    differ = sorted({name for name, _ in sides[0] ^ sides[1]} - {"unit", "has_unit"})
     if not all(any(name.startswith("critic.") for name, _ in side) for side in sides):
         differ = [name for name in differ if not name.startswith("critic.")]  # one side has none
     origin = saved["algorithm"]
@@ -1418,7 +1439,10 @@ class Folder:
     def keep_best(self, policy: dict[str, Any], returns: list[float], steps: int) -> None:
         """Save the policy as best.pt, unless that holds a better one."""
         path, score = self.path / "best.pt", sum(returns) / len(returns)
-        if all_finite(policy) and not (path.exists() and load(path)["eval_return"] > score):
+        best = load(path).get("eval_return") if path.exists() else -math.inf
+        if best is None:
+            notice(f"{path} was not written by this run, so it is left as it is")
+        elif score >= best and all_finite(policy):
             save(path, policy | {"eval_return": score, "steps": steps})
 
     def result(self) -> dict[str, Any]:
@@ -1502,7 +1526,7 @@ def play(args: Args, env_fn: EnvFn | None = None) -> list[float]:
     with ExitStack() as cleanup:
         envs = Envs(args, env_fn, 1 if args.render else min(episodes, args.num_envs), cleanup)
         saved = load_source(args)
-        envs.fit_spaces(saved, args.seed)
+        envs.spaces = fit_spaces(envs, args, saved)
         envs.device = set_up_torch(args, envs.spaces, cleanup)
         agent = Agent(args, envs.spaces).to(envs.device).eval()
         load_weights(agent, args, envs.spaces, saved)
@@ -1600,14 +1624,15 @@ class Run:
         self.eval_every = args.eval_every
         if args.target_return is not None and not args.eval_every:
             self.eval_every = max(1, args.total_timesteps // 20)
-        if self.eval_every:
-            require(args.eval_episodes, "evaluations need --eval-episodes above 0")
+        if self.eval_every and not args.eval_episodes:
+            require(args.resume, "evaluations need --eval-episodes above 0")
+            self.eval_every = 0
         self.log_every = min(max(1, args.total_timesteps // 100), 10_000)
         self.env_fn, self.on_log, self.cleanup = env_fn, on_log, cleanup
         seed_everything(args.seed)
         self.envs = Envs(args, env_fn, args.num_envs, cleanup)
         self.saved = load_source(args)
-        self.envs.fit_spaces(self.saved, args.seed)
+        self.envs.spaces = fit_spaces(self.envs, args, self.saved)
         check_sizes(args, self.envs.spaces)
         self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
         self.eval_envs: Envs | None = None

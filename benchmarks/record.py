@@ -122,6 +122,13 @@ def play(
     return episode
 
 
+def flat_mask(mask: Any, spaces: Any) -> Any:
+    """One array: side by side for a policy with a softmax per dimension, and else joint."""
+    if getattr(spaces, "factored", False):
+        return spaces.legal(mask)
+    return import_script("ppo").joint_mask(mask)
+
+
 def to_arrays(episodes: list[Episode], spaces: Any) -> dict[str, Any]:
     arrays = {
         "format_version": FORMAT_VERSION,
@@ -135,7 +142,7 @@ def to_arrays(episodes: list[Episode], spaces: Any) -> dict[str, Any]:
         arrays["/".join(map(str, ("observations", *leaf.path)))] = np.array(rows)
     masks = [mask for episode in episodes for mask in episode.masks]
     if any(mask is not None for mask in masks):
-        masks = list(map(import_script("ppo").joint_mask, masks))
+        masks = [x if x is None else flat_mask(x, spaces) for x in masks]
         anything = np.ones(next(np.size(x) for x in masks if x is not None))
         arrays["action_masks"] = np.array(
             [anything if x is None else np.ravel(x) for x in masks], bool

@@ -20,6 +20,7 @@ EXEMPT = {
     "NETWORK": ("each family has its own network flags", [Q_LEARNERS, ["reinforce", "vpg", "ppo"]]),
     "ILLEGAL": ("a value or a logit", [Q_LEARNERS, ["reinforce", "vpg", "ppo", "bc"]]),
     "MAX_JOINT": ("Q-values do not factor", [Q_LEARNERS, ["reinforce", "vpg", "ppo", "bc"]]),
+    "fit_spaces": ("the same reason", [Q_LEARNERS, ["reinforce", "vpg", "ppo", "bc"]]),
     "Hyperparameters": ("each algorithm has its own flags", [["dqn", "double_dqn"]]),
     "Args": ("its docstring names the algorithm", [Q_LEARNERS]),
     "Agent": ("the network", [["dqn", "double_dqn"], ACTOR_CRITICS]),

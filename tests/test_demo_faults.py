@@ -158,3 +158,11 @@ def test_minari_stored_as_arrow_names_the_missing_package(minari_set, capsys, mo
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     message = refusal(bc, capsys, "--demos", "toy/own-v0")
     assert "arrow" in message.lower() and "no such file" not in message
+
+
+def test_short_episodes_are_not_all_held_out():
+    episode = np.repeat(np.arange(50), [5] * 30 + [100] * 20)
+    demos = bc.Demos(None, {}, None, episode, None, episode)
+    for seed in range(5):
+        training, _ = demos.split(0.1, seed)
+        assert np.sum(episode[training] < 30) > 75  # half of their rows

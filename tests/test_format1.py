@@ -108,3 +108,16 @@ def test_a_results_folder_gives_the_same_figures():
         assert old["entry"] in Path("results/report.md").read_text()
     assert after["pairs"][0]["probability"] == before["pairs"][0]["probability"]
     assert Path("results/curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", [name for name in RUNS if "dqn" in name])
+def test_q_values_stay_as_they_were_when_reward_scaling_is_turned_on(name):
+    script, env_fn = copied(name)
+    flags = {"scale_rewards": True, "total_timesteps": 600, "learning_rate": 1e-12}
+    before = script.load_policy(f"{name}/policy.pt")
+    after = script.train(script.Args(resume=name, **flags), env_fn).policy
+    assert before.agent.unit == 1 and after.agent.unit != 1
+    after.agent.encoder.load_state_dict(before.agent.encoder.state_dict())
+    assert_behaves_as_recorded(after, name)
+    after.agent.load_state_dict(read(FILES / name / "policy.pt")["weights"])
+    assert_behaves_as_recorded(after, name)

@@ -208,6 +208,19 @@ def test_no_part_of_a_checkpoint_is_ever_nan(script, checkpoint_seconds, monkeyp
 
 
 @over(LEARNERS)
+def test_a_best_pt_of_the_users_own_and_a_result_outlast_resuming(script):
+    first = fit(script, Paid, eval_every=20, run_dir="run")
+    assert script.train(script.Args(resume="run", eval_episodes=0), Paid).eval_returns == (
+        first.eval_returns
+    )
+    shutil.copy("run/policy.pt", "run/best.pt")
+    own = Path("run/best.pt").read_bytes()
+    with pytest.warns(UserWarning, match="best.pt"):
+        script.train(script.Args(resume="run", eval_episodes=1, total_timesteps=96), Paid)
+    assert Path("run/best.pt").read_bytes() == own
+
+
+@over(LEARNERS)
 def test_best_pt_holds_the_best_evaluations_policy_across_resumes(script, monkeypatch):
     history, policies = follow_updates(script, monkeypatch), {}
 

@@ -144,8 +144,9 @@ def test_other_types_and_shapes_of_the_same_numbers_train_the_same(script):
         (Box(0, 9, (2,), np.int64), np.array([1.0, 2.0])),
         (PICTURE, np.full((4, 4, 3), 255)),
         (Box(0, 9, (1,)), 2.5),
+        (Box(0, 9, (2,)), np.ones((1, 2), np.float32)),
     ],
-    ids=["whole floats", "int64 pixels", "a scalar"],
+    ids=["whole floats", "int64 pixels", "a scalar", "a row"],
 )
 def test_a_plain_observation_is_cast_too(script, space, value):
     result = fit(script, partial(Gives, space, value))
@@ -181,6 +182,19 @@ def test_a_missing_key_is_named(script):
     space = Dict(gear=Discrete(2), lidar=Box(0, 1, (5,)))
     with pytest.raises(script.InputError, match="lidar"):
         fit(script, partial(Gives, space, {"gear": 0}))
+
+
+@over(ALL)
+def test_the_mask_method_may_give_an_array_per_dimension(script):
+    make = partial(Strict, MultiDiscrete([2, 3]), form=lambda bits: (bits[:2], np.array(bits[2:])))
+    assert fit(script, make).eval_returns == WHOLE
+
+
+@over(ALL)
+def test_a_mask_method_for_other_actions_is_left_unused_with_a_notice(script, monkeypatch):
+    monkeypatch.setattr(envs.Paid, "action_masks", lambda self: [False] * 6, raising=False)
+    with pytest.warns(UserWarning, match="action_masks"):
+        assert fit(script, envs.Paid).eval_returns == WHOLE
 
 
 # --- Time limits ---

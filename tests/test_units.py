@@ -4,16 +4,19 @@ import math
 import re
 from functools import partial
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from awkward_envs import LENGTH, Gives, Paid, Quiz, Strict, brief, fit
 from gymnasium.spaces import Box, Dict, MultiBinary, MultiDiscrete
-from scripts import ALL, LEARNERS, POLICY_GRADIENTS, Q_LEARNERS, log_rows, over
+from scripts import ACTOR_CRITICS, ALL, LEARNERS, POLICY_GRADIENTS, Q_LEARNERS, log_rows, over
 from torch.testing import assert_close
 
 import bc
 import dqn
+import ppo
+from benchmarks import record
 
 ACTORS = [*POLICY_GRADIENTS, "bc"]
 LAMPS = np.eye(3, dtype=np.float32)
@@ -104,6 +107,31 @@ def test_without_scale_rewards_q_learning_is_the_textbooks():
     assert outputs(scaled.policy, 1)["q"].abs().max() > 1000
 
 
+@over(Q_LEARNERS)
+def test_a_plain_reward_after_vanishing_ones_does_not_overflow(script):
+    class Jumps(Paid):
+        age = 0
+
+        def reward(self, action):
+            self.age += 1
+            return 1e-25 if self.age < 40 else 1.0
+
+    assert fit(script, Jumps, total_timesteps=200).steps >= 200
+
+
+@over(ACTOR_CRITICS)
+@pytest.mark.parametrize(("spread", "size"), [(50.0, 1.0), (10.0, 1.0), (0.1, 0.01)])
+def test_advantages_shrink_only_with_the_spread_of_the_rollouts_returns(script, spread, size):
+    """Small advantages beside widely spread returns are a signal, and keep their full size."""
+    critic, signs = script.Critic(1, ()), torch.tensor([1.0, -1.0])
+    critic.returns.observe(10 * signs)
+    fields = dict.fromkeys(script.Batch._fields)
+    batch = script.Batch(**fields | {"advantage": 3 + 0.001 * signs, "returns": spread * signs})
+    for on, expected in ((True, size), (False, 1.0)):
+        scaled = script.scaled_advantage(batch, critic, script.Args(scale_rewards=on))
+        assert_close(scaled, expected * signs, rtol=0.001, atol=0)
+
+
 @over(ALL)
 def test_tiny_returns_are_printed_with_their_digits(script, capsys, monkeypatch):
     monkeypatch.setattr(Paid, "wage", 0.000234 / LENGTH)
@@ -166,7 +194,23 @@ def test_the_largest_float_as_a_bound_stands_for_none_with_a_notice(script, dtyp
     assert 0.1 < draws.std() < 10
 
 
+@over(ACTORS)
+def test_an_open_end_of_an_integer_box_is_no_bound(script):
+    with pytest.warns(UserWarning, match="int32"):
+        draws = first_draws(script, partial(Dose, 0, np.inf, dtype=np.int32), [[1]] * 2)
+    assert 0.5 < draws.mean() < 2
+
+
 # --- Observations ---
+
+
+@over(ALL)
+def test_an_input_that_was_always_0_is_not_blown_up_and_is_scaled_once_it_varies(script):
+    moments = script.Moments(1)
+    moments.observe(torch.zeros(2, 1))
+    assert moments(torch.tensor([[1e-8]])).abs() < 0.001
+    moments.observe(torch.tensor([[-1e-9], [1e-9]]))
+    assert moments.std.item() == pytest.approx(1e-9 / math.sqrt(2), rel=0.001, abs=0)
 
 
 class Gauge(Quiz):
@@ -215,6 +259,16 @@ def test_a_boards_values_stay_apart_and_in_order(script, values):
     obs = spaces.encode(boards, None, (3,))
     totals = obs.vector.sum(dim=1) + obs.image.flatten(1).sum(dim=1)
     assert totals[0] < totals[1] < totals[2]
+
+
+@over(ALL)
+def test_a_board_outside_its_bounds_keeps_its_value_or_is_refused(script):
+    space = Box(0, 1, (4, 4, 2), np.int64)
+    policy = fit(script, partial(Gives, space, -space.high)).policy
+    assert policy.spaces.encode(-space.high, None, ()).image.unique().tolist() == [-1]
+    for value in (300, 0.5):
+        with pytest.raises(script.InputError, match="board"):
+            policy(value * space.high)
 
 
 @over(ALL)
@@ -277,7 +331,7 @@ def test_each_dimensions_own_softmax_obeys_its_mask(script):
 
 
 @over(ACTORS)
-@pytest.mark.parametrize("first_masked_step", [0, 2])
+@pytest.mark.parametrize("first_masked_step", [0, 2, 10])
 def test_a_joint_mask_still_holds_over_many_combinations(script, first_masked_step):
     class OneAtATime(Quiz):
         action_space = MultiBinary(10)
@@ -290,9 +344,27 @@ def test_a_joint_mask_still_holds_over_many_combinations(script, first_masked_st
             assert self.t < first_masked_step or action.sum() == 1
             return 1.0
 
-    result = fit(script, OneAtATime)
-    assert result.eval_returns == WHOLE
+        def over(self):
+            return self.t == 12
+
+    late = first_masked_step > 8
+    if late:
+        with pytest.raises(script.InputError, match="--joint-actions"):
+            fit(script, OneAtATime)
+    result = fit(script, OneAtATime, joint_actions=late)
+    assert result.eval_returns == [12, 12]
     assert result.policy(LAMPS[0], OneAtATime.mask, deterministic=False).sum() == 1
+
+
+def test_masks_of_many_dimensions_are_recorded_side_by_side_and_cloned(monkeypatch):
+    spec = gym.envs.registration.EnvSpec(
+        "Keys-v0", partial(Strict, MultiBinary(17)), None, False, 9
+    )
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    policy = fit(ppo, None, env_id=spec.id).run_dir / "policy.pt"
+    assert record.main([str(policy), "--episodes", "2", "--out", "keys.npz"]) == 0
+    assert np.load("keys.npz")["action_masks"].shape == (2 * LENGTH, 34)
+    assert fit(bc, None, env_id=spec.id, demos="keys.npz").eval_returns == WHOLE
 
 
 @over(Q_LEARNERS)
