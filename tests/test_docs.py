@@ -1,5 +1,6 @@
 """The quick commands and snippets in the docs run as written, and the README's counts are true."""
 
+import json
 import os
 import re
 import shutil
@@ -9,6 +10,8 @@ import textwrap
 from pathlib import Path
 
 from scripts import ALL, ROOT
+
+from minimal import ppo
 
 
 def blocks(page, language):
@@ -71,6 +74,13 @@ def test_the_readmes_learning_rule_is_the_one_in_the_file():
     excerpt = blocks("README.md", "python")[0]
     assert "loss.backward()" in excerpt
     assert textwrap.indent(excerpt, "    ") in (ROOT / "minimal/ppo.py").read_text()
+
+
+def test_a_minimal_runs_weights_load_as_the_manual_says(capsys):
+    ppo.train(ppo.Args(total_timesteps=64, num_envs=1, run_dir="runs/mine"))
+    trained = json.loads(Path("runs/mine/result.json").read_text())["eval_return_mean"]
+    exec(*blocks("docs/minimal.md", "python"), {})
+    assert float(capsys.readouterr().out.splitlines()[-1]) == trained
 
 
 def test_links_lead_somewhere():
