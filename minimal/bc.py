@@ -43,8 +43,8 @@ class Args:
 
 
 def mlp(inputs: int, outputs: int) -> nn.Module:
-    first = [nn.Linear(inputs, 64), nn.LayerNorm(64), nn.ReLU()]  # LayerNorm is beyond the paper:
-    second = [nn.Linear(64, 64), nn.LayerNorm(64), nn.ReLU()]  # it does the work of scaling inputs
+    first = [nn.Linear(inputs, 64), nn.LayerNorm(64), nn.ReLU()]  # LayerNorm is beyond the paper.
+    second = [nn.Linear(64, 64), nn.LayerNorm(64), nn.ReLU()]  # Inputs should be near size 1.
     return nn.Sequential(*first, *second, nn.Linear(64, outputs))
 
 
@@ -78,6 +78,8 @@ def read(arrays: Mapping[str, np.ndarray], name: str, space: gym.Space) -> np.nd
     rows = arrays[name]
     if rows.shape[1:] != space.shape:
         raise SystemExit(f"{name} has rows of shape {rows.shape[1:]}, and the env {space.shape}")
+    if not isinstance(space, gym.spaces.Box) and not all(row in space for row in rows):
+        raise SystemExit(f"{name} has a row outside the env's {space}")
     return np.array([gym.spaces.flatten(space, row) for row in rows])
 
 
@@ -105,7 +107,7 @@ def update(agent: Agent, optimizer: torch.optim.Optimizer, batch: Batch) -> Tens
 
 def learn(agent: Agent, demos: Batch, args: Args) -> Iterator[float]:
     """Pass over the data in a new order each epoch, and yield each epoch's mean loss."""
-    optimizer = torch.optim.Adam(agent.parameters(), fused=True)  # the paper takes plain steps
+    optimizer = torch.optim.Adam(agent.parameters(), args.learning_rate, fused=True)  # paper: SGD
     for epoch in range(args.epochs):
         optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - epoch / args.epochs)
         losses = []
@@ -124,10 +126,10 @@ def adapt(env: gym.Env) -> gym.Wrapper:
         env = TimeLimit(env, 10_000)  # or an episode might never end
     env = FlattenObservation(env)
     if isinstance(choice := env.action_space, gym.spaces.Discrete):
-        return TransformAction(env, lambda index: choice.start + index, choice)
-    if isinstance(box := env.action_space, gym.spaces.Box):
+        return TransformAction(env, lambda i: choice.start + i, gym.spaces.Discrete(choice.n))
+    if isinstance(box := env.action_space, gym.spaces.Box) and box.dtype.kind == "f":
         return TransformAction(env, lambda x: x.reshape(box.shape).clip(box.low, box.high), box)
-    raise SystemExit(f"this script needs discrete actions or a Box, not {env.action_space}")
+    raise SystemExit(f"this script needs discrete actions or a float Box, not {env.action_space}")
 
 
 @torch.no_grad()
@@ -142,6 +144,7 @@ def evaluate(agent: Agent, args: Args) -> float:
         obs, reward, terminated, truncated, _ = envs.step(action)
         total += float(reward[playing].sum())
         playing = playing & ~(terminated | truncated)
+    envs.close()
     return total / envs.num_envs
 
 

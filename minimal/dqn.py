@@ -35,11 +35,11 @@ class Args:
     batch_size: int = 128  # transitions per update
     learning_starts: int = 2_000  # env steps before the first update
     train_frequency: int = 32  # env steps per update
-    target_network_frequency: int = 128  # env steps between copies to the target network
-    gamma: float = 0.997  # discount per step
-    end_e: float = 0.2  # epsilon, the chance of a random action, once it has fallen from 1
+    target_network_frequency: int = 128  # env steps between target copies; the papers wait longer
+    gamma: float = 0.997  # discount per step; at the paper's 0.99 the cart drifts off the track
+    end_e: float = 0.2  # the last epsilon, or chance of a random action; the paper's is 0.1
     exploration_fraction: float = 0.1  # share of the run over which epsilon falls
-    learning_rate: float = 5e-3  # Adam's step size; it falls to 0, so that the policy settles
+    learning_rate: float = 5e-3  # Adam's step size, which falls to 0; Mnih et al. use RMSprop
 
     env_id: str = "CartPole-v1"  # any gymnasium env with Discrete actions
     seed: int = 1  # the same seed gives the same run
@@ -51,7 +51,7 @@ class Args:
 
 
 def activation() -> nn.Module:
-    """The paper has a bare ReLU. These two steady values that are learned from each other."""
+    """Beyond the paper's bare ReLU: LayerNorm and ELU keep bootstrapped values steady."""
     return nn.Sequential(nn.LayerNorm(64), nn.ELU())
 
 
@@ -70,7 +70,7 @@ class Agent(nn.Module):
         return self.head(self.second(self.first(obs)))
 
     def explore(self, obs: Tensor) -> Tensor:
-        """The best action in each env [N], or with chance epsilon a random one."""
+        """The best action in each env [N], or with chance epsilon the best of random scores."""
         q = self(obs)
         at_random = torch.rand(len(q), 1, device=q.device) < self.epsilon
         return torch.where(at_random, torch.rand_like(q), q).argmax(dim=1)
@@ -88,10 +88,11 @@ class Batch(NamedTuple):
 def play(agent: Agent, args: Args) -> Iterator[Batch]:
     """Take one step in each env, again and again."""
     envs = gym.make_vec(args.env_id, args.num_envs, "sync", wrappers=[adapt])
-    obs, _ = envs.reset(seed=args.seed * args.num_envs)  # env i adds i, so no two runs share a seed
+    obs, _ = envs.reset(seed=args.seed * args.num_envs)  # env i adds i, so seeds share no env
     while True:
         action = agent.explore(floats(obs, args.device)).cpu().numpy()
         next_obs, reward, terminated, truncated, _ = envs.step(action)
+        np.asarray_chkfinite(reward)  # one NaN would spread to every weight, in silence
         ended = terminated | truncated
         yield Batch(*(floats(x, args.device) for x in (obs, action, reward, next_obs, terminated)))
         obs = next_obs
@@ -129,7 +130,7 @@ def td_target(target: Agent, batch: Batch, gamma: float) -> Tensor:
 
 def update(agent: Agent, optimizer: torch.optim.Optimizer, batch: Batch, goal: Tensor) -> None:
     q = agent(batch.obs).gather(1, batch.action.long()[:, None]).squeeze(1)
-    loss = (q - goal).square().mean()  # the paper clips errors and rewards, to suit Atari
+    loss = (q - goal).square().mean()  # Mnih et al. clip errors and rewards, to suit Atari
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
@@ -140,13 +141,13 @@ def learn(agent: Agent, args: Args) -> Iterator[int]:
     transitions = play(agent, args)
     replay = Replay(args.buffer_size)
     target = copy.deepcopy(agent)
-    optimizer = torch.optim.Adam(agent.parameters(), fused=True)  # the paper: RMSprop, one rate
+    optimizer = torch.optim.Adam(agent.parameters(), args.learning_rate, fused=True)
     for step in range(0, args.total_timesteps, args.num_envs):
         progress = step / args.total_timesteps
         optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - progress)
         agent.epsilon = float(np.interp(progress, [0, args.exploration_fraction], [1, args.end_e]))
         replay.add(next(transitions))
-        for env_step in range(step, step + args.num_envs):
+        for env_step in range(step, step + args.num_envs):  # as if the N steps came one by one
             if env_step >= args.learning_starts and env_step % args.train_frequency == 0:
                 batch = replay.sample(args.batch_size)
                 update(agent, optimizer, batch, td_target(target, batch, args.gamma))
@@ -165,7 +166,7 @@ def adapt(env: gym.Env) -> gym.Wrapper:
         env = TimeLimit(env, 10_000)  # or an episode might never end
     env = FlattenObservation(env)
     if isinstance(choice := env.action_space, gym.spaces.Discrete):
-        return TransformAction(env, lambda index: choice.start + index, choice)
+        return TransformAction(env, lambda i: choice.start + i, gym.spaces.Discrete(choice.n))
     raise SystemExit(f"this script needs discrete actions, not {env.action_space}")
 
 
@@ -181,6 +182,7 @@ def evaluate(agent: Agent, args: Args) -> float:
         obs, reward, terminated, truncated, _ = envs.step(action)
         total += float(reward[playing].sum())
         playing = playing & ~(terminated | truncated)
+    envs.close()
     return total / envs.num_envs
 
 

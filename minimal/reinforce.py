@@ -44,8 +44,8 @@ class Args:
 
 
 def mlp(inputs: int, outputs: int) -> nn.Module:
-    first = [nn.Linear(inputs, 64), nn.LayerNorm(64), nn.ReLU()]  # LayerNorm is beyond the paper:
-    second = [nn.Linear(64, 64), nn.LayerNorm(64), nn.ReLU()]  # it does the work of scaling inputs
+    first = [nn.Linear(inputs, 64), nn.LayerNorm(64), nn.ReLU()]  # LayerNorm is beyond the paper.
+    second = [nn.Linear(64, 64), nn.LayerNorm(64), nn.ReLU()]  # Inputs should be near size 1.
     return nn.Sequential(*first, *second, nn.Linear(64, outputs))
 
 
@@ -86,12 +86,11 @@ def play(agent: Agent, envs: gym.vector.VectorEnv, device: str) -> Rollout:
 
 
 def advantages(rollout: Rollout, gamma: float) -> Tensor:
-    """The return from each step on [T, N], less the other episodes' mean from the same step on."""
+    """The return from each step on [T, N], less its mean over the other episodes still playing."""
     returns = rollout.reward * rollout.real
     for t in reversed(range(len(returns) - 1)):
-        returns[t] += gamma * returns[t + 1]
-    # The paper allows any baseline that the action cannot sway, so an episode is not in its own.
-    others_total = returns.sum(dim=1, keepdim=True) - returns
+        returns[t] += gamma * returns[t + 1]  # the paper has no discount
+    others_total = returns.sum(dim=1, keepdim=True) - returns  # its own return would add bias
     others_count = rollout.real.sum(dim=1, keepdim=True) - rollout.real
     return returns - others_total / others_count.clamp(min=1)
 
@@ -107,8 +106,8 @@ def update(agent: Agent, optimizer: torch.optim.Optimizer, rollout: Rollout, arg
 def learn(agent: Agent, args: Args) -> Iterator[int]:
     """Play and update in turn, and yield the number of env steps so far."""
     envs = gym.make_vec(args.env_id, args.num_envs, "sync", wrappers=[adapt])
-    envs.reset(seed=args.seed * args.num_envs)  # env i adds i, so no two seeds share an env
-    optimizer = torch.optim.Adam(agent.parameters(), fused=True)  # the paper takes plain steps
+    envs.reset(seed=args.seed * args.num_envs)  # env i adds i, so seeds share no env
+    optimizer = torch.optim.Adam(agent.parameters(), args.learning_rate, fused=True)  # paper: SGD
     step = 0
     while step < args.total_timesteps:
         optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - step / args.total_timesteps)
@@ -128,10 +127,10 @@ def adapt(env: gym.Env) -> gym.Wrapper:
         env = TimeLimit(env, 10_000)  # or an episode might never end
     env = FlattenObservation(env)
     if isinstance(choice := env.action_space, gym.spaces.Discrete):
-        return TransformAction(env, lambda index: choice.start + index, choice)
-    if isinstance(box := env.action_space, gym.spaces.Box):
+        return TransformAction(env, lambda i: choice.start + i, gym.spaces.Discrete(choice.n))
+    if isinstance(box := env.action_space, gym.spaces.Box) and box.dtype.kind == "f":
         return TransformAction(env, lambda x: x.reshape(box.shape).clip(box.low, box.high), box)
-    raise SystemExit(f"this script needs discrete actions or a Box, not {env.action_space}")
+    raise SystemExit(f"this script needs discrete actions or a float Box, not {env.action_space}")
 
 
 @torch.no_grad()
@@ -146,6 +145,7 @@ def evaluate(agent: Agent, args: Args) -> float:
         obs, reward, terminated, truncated, _ = envs.step(action)
         total += float(reward[playing].sum())
         playing = playing & ~(terminated | truncated)
+    envs.close()
     return total / envs.num_envs
 
 

@@ -48,8 +48,8 @@ class Args:
 
 
 def mlp(inputs: int, outputs: int) -> nn.Module:
-    first = [nn.Linear(inputs, 64), nn.LayerNorm(64), nn.ReLU()]  # LayerNorm is beyond the paper:
-    second = [nn.Linear(64, 64), nn.LayerNorm(64), nn.ReLU()]  # it does the work of scaling inputs
+    first = [nn.Linear(inputs, 64), nn.LayerNorm(64), nn.ReLU()]  # LayerNorm is beyond the paper.
+    second = [nn.Linear(64, 64), nn.LayerNorm(64), nn.ReLU()]  # Inputs should be near size 1.
     return nn.Sequential(*first, *second, nn.Linear(64, outputs))
 
 
@@ -76,7 +76,7 @@ class Agent(nn.Module):
 
 class Rollout(NamedTuple):
     obs: Tensor  # [T, N, ...], as are the others
-    action: Tensor
+    action: Tensor  # as drawn; only the env sees it clipped
     reward: Tensor
     next_obs: Tensor  # what the action led to, even if the episode ended there
     terminated: Tensor  # 1 if nothing can follow next_obs; a time limit is not termination
@@ -86,7 +86,7 @@ class Rollout(NamedTuple):
 def play(agent: Agent, args: Args) -> Iterator[Rollout]:
     """Play T steps in each env, again and again. Episodes go on from one rollout to the next."""
     envs = gym.make_vec(args.env_id, args.num_envs, "sync", wrappers=[adapt])
-    obs, _ = envs.reset(seed=args.seed * args.num_envs)  # env i adds i, so no two runs share a seed
+    obs, _ = envs.reset(seed=args.seed * args.num_envs)  # env i adds i, so seeds share no env
     while True:
         steps = []
         for _ in range(args.num_steps):
@@ -117,7 +117,7 @@ def update(agent: Agent, optimizer: torch.optim.Optimizer, rollout: Rollout, arg
     obs = rollout.obs.flatten(0, 1)
     action = rollout.action.flatten(0, 1)
     advantage = advantages(agent, rollout, args).flatten()
-    returns = agent.value(obs).detach() + advantage  # the critic's target
+    returns = agent.value(obs).detach() + advantage  # the critic's target: the lambda-return
     # Beyond the paper: standardised, advantages have the same size whatever the rewards.
     advantage = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
 
@@ -139,7 +139,7 @@ def update(agent: Agent, optimizer: torch.optim.Optimizer, rollout: Rollout, arg
 def learn(agent: Agent, args: Args) -> Iterator[int]:
     """Play and update in turn, and yield the number of env steps so far."""
     rollouts = play(agent, args)
-    optimizer = torch.optim.Adam(agent.parameters(), fused=True)
+    optimizer = torch.optim.Adam(agent.parameters(), args.learning_rate, fused=True)
     step = 0
     while step < args.total_timesteps:
         optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - step / args.total_timesteps)
@@ -159,10 +159,10 @@ def adapt(env: gym.Env) -> gym.Wrapper:
         env = TimeLimit(env, 10_000)  # or an episode might never end
     env = FlattenObservation(env)
     if isinstance(choice := env.action_space, gym.spaces.Discrete):
-        return TransformAction(env, lambda index: choice.start + index, choice)
-    if isinstance(box := env.action_space, gym.spaces.Box):
+        return TransformAction(env, lambda i: choice.start + i, gym.spaces.Discrete(choice.n))
+    if isinstance(box := env.action_space, gym.spaces.Box) and box.dtype.kind == "f":
         return TransformAction(env, lambda x: x.reshape(box.shape).clip(box.low, box.high), box)
-    raise SystemExit(f"this script needs discrete actions or a Box, not {env.action_space}")
+    raise SystemExit(f"this script needs discrete actions or a float Box, not {env.action_space}")
 
 
 @torch.no_grad()
@@ -177,6 +177,7 @@ def evaluate(agent: Agent, args: Args) -> float:
         obs, reward, terminated, truncated, _ = envs.step(action)
         total += float(reward[playing].sum())
         playing = playing & ~(terminated | truncated)
+    envs.close()
     return total / envs.num_envs
 
 

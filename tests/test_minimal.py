@@ -298,6 +298,43 @@ def test_other_actions_are_refused_before_a_folder_is_made(script):
     assert not Path("run").exists()
 
 
+@each(POLICIES)
+def test_a_box_of_integers_is_refused(script):
+    with pytest.raises(SystemExit, match="a float Box"):
+        script.adapt(Bandit(Box(0, 5, (2,), np.int64)))
+
+
+@each(ALL)
+def test_an_adapted_env_declares_the_actions_that_it_takes(script):
+    assert script.adapt(Bandit(Discrete(3, start=5))).action_space == Discrete(3)
+
+
+@each(LEARNERS)
+def test_a_nan_reward_stops_the_run(script):
+    with pytest.raises(ValueError, match=r"(?i)nan"):
+        script.train(tiny(script, env_id=toy(Bandit, best=np.nan)))
+    assert not Path("run/weights.pt").exists()
+
+
+@each(ALL)
+def test_a_negative_learning_rate_is_refused(script, demos):
+    with pytest.raises(ValueError, match="learning rate"):
+        script.train(tiny(script, learning_rate=-0.01))
+
+
+@each(ALL)
+def test_an_evaluation_closes_its_envs(script):
+    closed = []
+
+    class Closes(Toy):
+        def close(self):
+            closed.append(self)
+
+    args = tiny(script, env_id=toy(Closes), eval_episodes=3)
+    script.evaluate(new_agent(script, args), args)
+    assert len(closed) >= 3
+
+
 @pytest.mark.parametrize("script", [dqn, ppo], ids=["dqn", "ppo"])
 def test_only_an_env_with_no_time_limit_gets_one(script):
     limits = [script.adapt(gym.make(toy(Toy, x))).spec.max_episode_steps for x in (None, 20_000)]
@@ -319,6 +356,12 @@ def test_demonstrations_that_would_be_misread_are_refused(shape, cause):
     with pytest.raises(SystemExit, match=cause):
         bc.train(tiny(bc))
     assert not Path("run").exists()
+
+
+def test_a_logged_state_outside_the_envs_is_refused():
+    np.savez("demos.npz", observations=[0, -1], actions=[0, 0])  # -1 would index the last state
+    with pytest.raises(SystemExit, match=r"outside the env's Discrete\(16\)"):
+        bc.load(tiny(bc, env_id="FrozenLake-v1"))
 
 
 # --- Learning -------------------------------------------------------------------------------------
