@@ -64,6 +64,7 @@ def ppo_work(total: int) -> dict[str, Json]:
         "num_envs": 4,
         "learning_rate": 2.5e-4,
         "ent_coef": 0.01,
+        "gamma": 0.99,
     }
     ours: Json = {"num_steps": 128, "update_epochs": 4, "num_minibatches": 4, "anneal_lr": False}
     peer: Json = {"n_steps": 128, "n_epochs": 4, "batch_size": 128, "relu": True}
@@ -84,7 +85,7 @@ def dqn_work(
     both |= {"buffer_size": 10_000, "learning_starts": start, "exploration_fraction": 0.1}
     ours: Json = {"train_frequency": every, "target_network_frequency": 250, "hidden_sizes": layers}
     ours |= {"n_step": 1, "loss": "huber", "end_e": 0.05, "anneal_lr": False}
-    ours |= {"layer_norm": False}
+    ours |= {"layer_norm": False, "tau": 1.0}
     peer: Json = {
         "train_freq": every,
         "target_update_interval": 250,
@@ -142,7 +143,7 @@ def dqn_race() -> dict[str, Json]:
     zoo |= {"policy_kwargs": {"net_arch": [256, 256]}}
     args = import_script("dqn").Args()
     names = ("total_timesteps", "num_envs", "gamma", "batch_size", "buffer_size", "learning_starts")
-    same: Json = {name: getattr(args, name) for name in (*names, "exploration_fraction")}
+    same: Json = {name: getattr(args, name) for name in (*names, "exploration_fraction", "tau")}
     same |= {"train_freq": args.train_frequency // args.num_envs, "n_steps": args.n_step}
     same |= {
         "target_update_interval": args.target_network_frequency,

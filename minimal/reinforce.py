@@ -29,7 +29,7 @@ from torch.distributions import Categorical, Distribution, Independent, Normal
 
 @dataclass
 class Args:
-    total_timesteps: int = 100_000  # env steps to train for, rounded up to a whole rollout
+    total_timesteps: int = 200_000  # env steps to train for, rounded up to a whole rollout
     num_envs: int = 16  # envs stepped side by side
     gamma: float = 0.99  # discount per step
     learning_rate: float = 2e-3  # Adam's step size; it falls to 0, so that the policy settles
