@@ -71,13 +71,14 @@ class Hyperparameters:
     num_steps: Count = 64  # steps per env in a rollout
     update_epochs: int | None = None  # passes over each rollout; by default 4, or 8 for Box actions
     num_minibatches: int = 4  # gradient steps per pass
-    gamma: float = 0.995  # discount per step
+    gamma: float = 0.99  # discount per step
     gae_lambda: float = 0.95  # 0: one-step advantages; 1: Monte Carlo
     clip_coef: float = 0.2  # how far the probability ratio may move from 1
     ent_coef: float | None = None  # weight of the entropy bonus; by default 0.003, or 0 for Box
     vf_coef: float = 0.5  # weight of the value loss
     target_kl: float | None = None  # skip the remaining epochs once the policy has moved this far
-    learning_rate: float = 2e-3  # Adam's step size
+    learning_rate: float = 1.5e-3  # Adam's step size
+    critic_boost: float = field(default=6.0, kw_only=True)  # multiplies the critic's step size
     anneal_lr: bool = True  # lower it linearly to 0 over the run
     max_grad_norm: float = 0.5  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the actor and of the critic
@@ -87,7 +88,7 @@ class Hyperparameters:
     def check(self) -> None:
         check_range(self, 0, 1, "gamma", "gae_lambda")
         check_range(self, 0, math.inf, "clip_coef", "ent_coef", "vf_coef", "target_kl")
-        check_range(self, 0, math.inf, "total_timesteps")
+        check_range(self, 0, math.inf, "total_timesteps", "critic_boost")
         check_range(self, 1, math.inf, "num_steps", "update_epochs", "num_minibatches")
 
 
@@ -96,7 +97,7 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
     with open_run(args, env_fn, on_log) as run:
         args, envs = run.args, run.envs
         agent = run.prepare(Agent(args, envs.spaces))
-        optimizer = Adam(agent.parameters(), args.learning_rate, args.max_grad_norm)
+        optimizer = BoostedAdam(agent, args)  # Adam, with longer steps for the critic
         run.begin(optimizer=optimizer)
 
         while run.going():
@@ -692,6 +693,21 @@ class Adam(nn.Module):
         self.mean[self.used] = state_dict["mean"].to(self.mean)
         self.square[self.used] = state_dict["square"].to(self.square)
         self.steps.copy_(state_dict["steps"])
+
+
+class BoostedAdam(Adam):
+    """Longer steps for the critic: if it lags behind the actor, the advantages point astray."""
+
+    def __init__(self, agent: Agent, args: Args) -> None:
+        super().__init__(agent.parameters(), args.learning_rate, args.max_grad_norm)
+        critic = set(agent.critic.parameters())
+        extra = [torch.full_like(x, (args.critic_boost - 1) * (x in critic)) for x in self.params]
+        self.extra = nn.utils.parameters_to_vector(extra)
+
+    def descend(self, grad: Tensor, rate: float) -> None:
+        before = self.weights.clone()
+        super().descend(grad, rate)
+        self.weights.addcmul_(self.extra, self.weights - before)
 
 
 # --- Spaces ---------------------------------------------------------------------------------------
@@ -1335,7 +1351,7 @@ def load(path: Path, any_algorithm: bool = False) -> dict[str, Any]:
     require(version <= FORMAT_VERSION, f"{path} has the newer format_version {version}: update")
     require(saved.keys() >= {"args", "spaces", "weights"}, f"{path} is not a policy: no weights")
     require(any_algorithm or algorithm == ALGORITHM, f"{path} is from {algorithm}: use that script")
-    saved["args"].setdefault("scale_rewards", False)  # as in the Q-learners of version 0.1.0
+    saved["args"] = {"scale_rewards": False, "critic_boost": 1.0} | saved["args"]  # as in 0.1.0
     return saved
 
 

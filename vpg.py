@@ -1300,7 +1300,7 @@ def load(path: Path, any_algorithm: bool = False) -> dict[str, Any]:
     require(version <= FORMAT_VERSION, f"{path} has the newer format_version {version}: update")
     require(saved.keys() >= {"args", "spaces", "weights"}, f"{path} is not a policy: no weights")
     require(any_algorithm or algorithm == ALGORITHM, f"{path} is from {algorithm}: use that script")
-    saved["args"].setdefault("scale_rewards", False)  # as in the Q-learners of version 0.1.0
+    saved["args"] = {"scale_rewards": False, "critic_boost": 1.0} | saved["args"]  # as in 0.1.0
     return saved
 
 

@@ -72,6 +72,13 @@ def test_resumed_q_values_keep_their_units():
     assert_behaves_as_recorded(script.train(args, env_fn).policy, name)
 
 
+def test_a_resumed_critic_keeps_its_step_size():
+    name = next(name for name in RUNS if name.startswith("ppo"))
+    script, env_fn = copied(name)
+    script.train(script.Args(resume=name, total_timesteps=600), env_fn)
+    assert read(f"{name}/checkpoint.pt")["args"]["critic_boost"] == 1 != ppo.Args().critic_boost
+
+
 @each_run
 def test_a_new_run_starts_from_a_policy(name):
     script, env_fn = copied(name)

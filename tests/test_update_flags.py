@@ -42,6 +42,20 @@ def test_ppo_gains_nothing_from_ratios_past_the_clip(clip_coef, moves):
     assert torch.equal(before, after) != moves
 
 
+@pytest.mark.parametrize("boost", [0, 1, 6])
+def test_ppos_critic_takes_steps_that_are_longer_by_its_boost(boost, monkeypatch):
+    updates = spy(monkeypatch, ppo, "update")
+    ppo.train(small(ppo, critic_boost=boost, eval_episodes=0))
+    agent, optimizer = updates[0][0][:2]
+    for history in (optimizer.mean, optimizer.square, optimizer.steps):
+        history.zero_()
+    before = {name: weight.clone() for name, weight in agent.named_parameters()}
+    optimizer.minimize(sum(weight.sum() for weight in agent.parameters()))
+    for name, weight in agent.named_parameters():
+        step = optimizer.rate * (boost if name.startswith("critic") else 1)
+        torch.testing.assert_close(before[name] - weight, torch.full_like(weight, step))
+
+
 def test_ppo_stops_early_only_past_the_kl_limit():
     unlimited, loose, tight = (
         ppo.train(small(ppo, update_epochs=3, target_kl=limit, eval_episodes=0)).run_dir
@@ -106,7 +120,8 @@ def test_the_weights_move_at_the_logged_learning_rate(script, anneal, monkeypatc
 
     monkeypatch.setattr(script.Adam, "minimize", first_step)
     flags = {"learning_rate": 0.01, "learning_starts": 8, "train_frequency": 8, "eval_episodes": 0}
-    args = small(script, anneal_lr=anneal, max_episode_steps=12, baseline=False, **flags)
+    flags |= {"baseline": False, "critic_boost": 1}
+    args = small(script, anneal_lr=anneal, max_episode_steps=12, **flags)
     run = script.train(args).run_dir
     logged = log_rows(run)[-1]["learning_rate"]
     assert moves and (logged < 0.002 if anneal else logged == 0.01)
