@@ -71,7 +71,7 @@ class Hyperparameters:
     num_steps: Count = 64  # steps per env in a rollout
     update_epochs: int | None = None  # passes over each rollout; by default 4, or 8 for Box actions
     num_minibatches: int = 4  # gradient steps per pass
-    gamma: float = 0.99  # discount per step
+    gamma: float = 0.995  # discount per step
     gae_lambda: float = 0.95  # 0: one-step advantages; 1: Monte Carlo
     clip_coef: float = 0.2  # how far the probability ratio may move from 1
     ent_coef: float | None = None  # weight of the entropy bonus; by default 0.003, or 0 for Box
