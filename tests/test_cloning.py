@@ -147,15 +147,16 @@ def test_a_box_clone_is_fine_tuned_gently(demos):
     tuned = ppo.train(ppo.Args(init_from=source, total_timesteps=100, num_envs=2, eval_episodes=0))
     before, after = (result.policy.agent.encoder.moments.mean for result in (clone, tuned))
     assert_close(after, before, atol=1e-3, rtol=0)
-    assert log_rows(tuned.run_dir)[0]["learning_rate"] == pytest.approx(1e-4)
+    assert log_rows(tuned.run_dir)[0]["learning_rate"] == pytest.approx(1.5e-4)
 
     def rate(script, policy, *flags):
         return script.parse_args(["--init-from", str(policy), *flags]).learning_rate
 
-    assert rate(ppo, source) == pytest.approx(1e-4)
+    assert rate(ppo, source) == pytest.approx(1.5e-4)
     assert rate(ppo, source, "--learning-rate", "1e-3") == 1e-3
-    assert rate(ppo, tuned.run_dir / "policy.pt") == rate(bc, source, "--demos", "box.npz") == 1e-3
-    assert rate(ppo, bc.train(small(bc, demos=demos)).run_dir / "policy.pt") == 1e-3
+    assert rate(ppo, tuned.run_dir / "policy.pt") == 1.5e-3
+    assert rate(bc, source, "--demos", "box.npz") == 1e-3
+    assert rate(ppo, bc.train(small(bc, demos=demos)).run_dir / "policy.pt") == 1.5e-3
 
 
 @over(ALL)
