@@ -884,6 +884,7 @@ class Spaces:
             known = isinstance(action, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
             require(known, f"actions must be Discrete, MultiDiscrete, MultiBinary or Box: {action}")
             (leaf,) = leaves(action)
+        nested: Any = observation  # a Dict or Tuple space takes an index
         parts = leaves(observation)
         solid = [part for part in parts if len(part.shape) > 2 or part.kind == "image"]
         description = {
@@ -892,7 +893,7 @@ class Spaces:
             "action_dtype": str(action.dtype),
             "action_bounds": bounds,
             "factored": len(leaf.sizes) > 1 and math.prod(leaf.sizes) > MAX_JOINT,
-            "board": len(solid) == 1 and is_board(reduce(getitem, solid[0].path, observation)),
+            "board": len(solid) == 1 and is_board(reduce(getitem, solid[0].path, nested)),
         }
         return cls(description)
 

@@ -63,7 +63,7 @@ class Graphed:
     def __init__(self, step: Callable[..., Any]) -> None:
         self.step = step
         self.recordings: dict[tuple[Any, ...], Recording] = {}
-        self.pool = None  # working memory, which the graphs share as they never run at once
+        self.pool: Any = None  # working memory, which the graphs share as they never run at once
 
     def __call__(self, *arguments: Any) -> Any:
         tensors = tensors_in(arguments)
