@@ -79,7 +79,7 @@ def test_our_lander_race_stops_at_the_goal_or_the_budget(goal, solved, monkeypat
     settings = {"total_timesteps": 64, "num_envs": 2, "num_steps": 16}
     result = race(peer_runs.run_ours, {"lander": True, "settings": settings}, capsys)
     assert (result["solved"], result["steps"]) == (solved, 32 if solved else 64)
-    assert result["score"] < 0  # no episode of CartPole scores so
+    assert result["score"] % 1  # an episode of CartPole would score a whole number
 
 
 @linux

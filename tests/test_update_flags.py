@@ -34,7 +34,7 @@ def test_ppo_gains_nothing_from_ratios_past_the_clip(clip_coef, moves):
         log_prob, _ = agent.head.score(agent.actor(agent.encoder(obs)), obs.mask, action)
     advantage = 2.0 * action - 1
     ratio = 1 + 0.15 * advantage  # each action has already moved the way that it should
-    batch = ppo.Batch(obs, action, log_prob - ratio.log(), advantage, torch.zeros(8))
+    batch = ppo.Batch(obs, action, log_prob - ratio.log(), advantage, returns=advantage)
 
     before = torch.nn.utils.parameters_to_vector(agent.actor.parameters())
     ppo.update(agent, ppo.Adam(agent.parameters(), args.learning_rate, 0), batch, args)
