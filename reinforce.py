@@ -335,7 +335,7 @@ class Args(Hyperparameters):
     seed: int = 1  # seeds all randomness
     device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: a GPU for frames, else the CPU
     threads: int = 0  # torch threads; 0: every core for frames, else one
-    eval_episodes: Count = 20  # episodes per evaluation; 0: none
+    eval_episodes: Count = 20  # episodes per evaluation; 0: none in a training run
     sample: bool = field(default=False, kw_only=True)  # evaluate with drawn actions, not the best
     eval_every: Count = 0  # env steps between evaluations; 0: only at the end
     target_return: float | None = None  # stop once an evaluation reaches this
@@ -792,10 +792,13 @@ class Spaces:
     def legal(self, mask: Any, rows: int = 1) -> Any:
         """A mask in any of its forms, or the flat masks of several rows, as bools [rows, A]."""
         sizes = self.action.sizes
-        if isinstance(mask, tuple) and tuple(map(np.shape, mask)) == tuple(zip(sizes)):
-            whole = np.concatenate(mask) if self.factored else joint_mask(mask)
-            return np.asarray(whole, bool).reshape(1, -1)
-        legal = np.asarray(mask, bool).reshape(rows, -1)
+        per_dimension = isinstance(mask, tuple) and tuple(map(np.shape, mask)) == tuple(zip(sizes))
+        entries = np.concatenate(mask) if per_dimension else np.asarray(mask)
+        if entries.dtype != bool and not entries.min(initial=0) >= 0:  # as in a mask of penalties
+            raise InputError("action_mask must hold 1 for a legal action and 0 for any other")
+        if per_dimension:
+            return np.asarray(entries if self.factored else joint_mask(mask), bool).reshape(1, -1)
+        legal = np.asarray(entries, bool).reshape(rows, -1)
         if legal.shape[1] == math.prod(sizes) and sizes:
             mend = "needs a policy that was trained from the start with --joint-actions"
             require(not self.factored, f"an action_mask over all combinations {mend}")
@@ -949,7 +952,7 @@ def make_env(args: Args, env_fn: EnvFn | None) -> gym.Env:
     """One env, always with a time limit."""
     options: Any = args.env_kwargs | ({"render_mode": "human"} if args.render else {})
     env = layer = env_fn() if env_fn else gym.make(args.env_id, **options)
-    way = "register a vector env with gym.register(ID, vector_entry_point=...), and use --env-id"
+    way = "use gym.register(ID, vector_entry_point=..., max_episode_steps=...) and --env-id"
     require(not isinstance(env, gym.vector.VectorEnv), f"env_fn must make a single env: {way}")
     while isinstance(layer, gym.Wrapper) and not isinstance(layer, gym.wrappers.TimeLimit):
         layer = layer.env
@@ -1006,6 +1009,8 @@ def make_native_envs(args: Args, count: int) -> gym.vector.VectorEnv | None:
     raw = envs.reset()[0]
     parts = [reduce(getitem, leaf.path, raw) for leaf in leaves(envs.single_observation_space)]
     if getattr(mode, "value", mode) == "NextStep" and all(isinstance(x, np.ndarray) for x in parts):
+        if hasattr(envs.unwrapped, "action_masks"):
+            notice("a vector env's action_masks() is not called: give its masks in info")
         return envs
     envs.close()
     require(spec.entry_point, f"{name} must autoreset in the next step and give numpy arrays")
@@ -1152,6 +1157,8 @@ class Envs:
 
 def fit_spaces(envs: Envs, args: Args, saved: dict[str, Any]) -> Spaces:
     """The envs' spaces, laid out as a saved network needs them, or else as their masks do."""
+    clash = args.joint_actions and saved and saved["spaces"].get("factored")
+    require(not clash, "--joint-actions would change the network: it has a softmax per dimension")
     if saved or args.joint_actions:
         return envs.spaces.like(saved["spaces"]) if saved else envs.spaces.joint()
     if not envs.spaces.factored or math.prod(envs.spaces.action.sizes) > MAX_CHOICES:
@@ -1275,6 +1282,11 @@ def all_finite(policy: dict[str, Any]) -> bool:
     return all(value.isfinite().all() for value in policy["weights"].values())
 
 
+def other_env(saved: dict[str, Any], flags: dict[str, Any]) -> bool:
+    """Whether these flags make an env whose returns do not compare with the saved run's."""
+    return any(saved["args"][x] != flags[x] for x in ("env_id", "env_kwargs", "max_episode_steps"))
+
+
 def load_weights(agent: Agent, args: Args, spaces: Spaces, saved: dict[str, Any]) -> None:
     """Put saved weights into an agent that was built for the same spaces and network."""
     source = args.resume or args.evaluate or args.init_from
@@ -1383,10 +1395,10 @@ class Folder:
     def keep_best(self, policy: dict[str, Any], returns: list[float], steps: int) -> None:
         """Save the policy as best.pt, unless that holds a better one."""
         path, score = self.path / "best.pt", sum(returns) / len(returns)
-        best = load(path).get("eval_return") if path.exists() else -math.inf
-        if best is None:
+        old = load(path) if path.exists() else policy | {"eval_return": -math.inf}
+        if "eval_return" not in old:
             notice(f"{path} was not written by this run, so it is left as it is")
-        elif score >= best and all_finite(policy):
+        elif (score >= old["eval_return"] or other_env(old, policy["args"])) and all_finite(policy):
             save(path, policy | {"eval_return": score, "steps": steps})
 
     def result(self) -> dict[str, Any]:
@@ -1605,6 +1617,7 @@ class Run:
             self.envs.finished, seconds = self.saved["unlogged_episodes"], self.saved["seconds"]
             same_target = self.saved["args"]["target_return"] == self.args.target_return
             self.solved = self.saved["solved"] and same_target
+            self.solved &= not other_env(self.saved, plain_flags(self.args))
         self.saved = {}  # lets go of the file
         self.envs.reset((0, self.args.seed, self.envs.steps))
         self.interrupts, self.progress = Interrupts(self.cleanup), Progress()

@@ -96,6 +96,9 @@ def graphed(script: ModuleType) -> Iterator[Graphed]:
 
 def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
+    if words in (["-h"], ["--help"]):
+        print(__doc__)
+        return 0
     try:
         require(words and words[0][:1] != "-", "name a script or a copy first, then give its flags")
         script = import_script(words[0])

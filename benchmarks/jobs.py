@@ -37,6 +37,7 @@ class Entry:
         except ValueError as error:
             raise UsageError(f"cannot read the entry {text!r}: {error}") from error
         flags = [part for x in flags for part in (x.split("=", 1) if x.startswith("--") else [x])]
+        flags = [os.path.expanduser(word) for word in flags]  # no shell sees inside an entry
         for word in flags:
             fixed = word.replace("_", "-") in [
                 f"--{x}" for x in (*SET_BY_HARNESS, "resume", "evaluate")
@@ -57,7 +58,21 @@ class Entry:
     @property
     def files(self) -> list[Path]:
         """Those that its flags name."""
-        return [Path(word) for word in self.flags if os.path.isfile(word)]
+        named = map(files_named, ("", *self.flags), self.flags)
+        return [path for paths in named for path in paths]
+
+
+def files_named(flag: str, word: str) -> list[Path]:
+    """The files behind a flag's value: itself, a run folder's policy, or a Minari dataset's."""
+    flag, path = flag.replace("_", "-"), Path(word)
+    if flag == "--init-from" and os.path.isdir(path):
+        path /= "policy.pt"
+    if flag == "--demos" and not os.path.exists(path):
+        path = (
+            Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser() / word
+        )
+    found = sorted(path.rglob("*")) if flag == "--demos" and os.path.isdir(path) else [path]
+    return list(filter(os.path.isfile, found))
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Record demonstrations, and a video if asked, from any script's policy.pt.
+"""Record demonstrations, and a video if asked, from a complete script's policy.pt.
 
 python -m benchmarks.record runs/NAME/policy.pt --episodes 50 --out demos.npz
 """

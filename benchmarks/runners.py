@@ -14,7 +14,7 @@ from typing import Any
 
 from . import execute
 from .common import UsageError, write_json
-from .jobs import Job
+from .jobs import Job, files_named
 from .warm import Starter
 
 CAN_FORK = sys.platform == "linux"  # Windows cannot, and macOS's system libraries may crash
@@ -73,9 +73,11 @@ def luggage(job: Job) -> tuple[dict[str, bytes], list[str]]:
     """The files that a job needs on another machine, and its flags as they read there."""
     inputs, flags = {path.as_posix(): path.read_bytes() for path in job.files}, list(job.flags)
     for i, word in enumerate(job.flags):
-        if os.path.isfile(word) and job.flags[i - 1] in ("--demos", "--init-from"):
+        flag = job.flags[i - 1].replace("_", "-")
+        if flag in ("--demos", "--init-from") and os.path.exists(word):
             flags[i] = f"flag-files/{i}/{Path(word).name}"
-            inputs[flags[i]] = Path(word).read_bytes()
+            for path in files_named(flag, word):
+                inputs[(flags[i] / path.relative_to(word)).as_posix()] = path.read_bytes()
     return inputs, flags
 
 

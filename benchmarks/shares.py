@@ -15,17 +15,18 @@ from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
-from .common import SCRIPTS, Count, UsageError, import_script, run_command
+from .common import SCRIPTS, Count, UsageError, import_script, require, run_command
 from .report import table
 
 PARTS = ("env", "acting", "update")
+LEARNERS = tuple(name for name in SCRIPTS if name != "bc")
 
 
 @dataclass
 class Args:
     """Train each script with its defaults, and time the parts of its loop."""
 
-    algos: tuple[str, ...] = SCRIPTS[:-1]  # scripts' names, or paths of copies
+    algos: tuple[str, ...] = LEARNERS  # complete scripts other than bc, or paths of copies
     env_id: str = "CartPole-v1"  # a gymnasium id
     total_timesteps: Count = 50_000  # env steps per run
 
@@ -86,6 +87,8 @@ def report_shares(args: Args) -> int:
     rows = [["script", "steps/s", *PARTS, "the rest", "envs alone, steps/s"]]
     for name in args.algos:
         script = import_script(name)
+        learns = hasattr(script, "Envs") and hasattr(script.Args, "total_timesteps")
+        require(learns, f"{name}: give a complete script that learns from an env's steps")
         try:
             rows.append([name, *measure(script, args)])
         except script.InputError as error:

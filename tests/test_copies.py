@@ -89,7 +89,8 @@ def test_every_exemption_is_needed():
 
 
 def test_each_script_imports_only_what_its_header_declares():
-    assert sorted(path.stem for path in ROOT.glob("*.py")) == sorted(ALL)
+    texts = "".join(path.read_text() for path in ROOT.glob("*.py"))  # with a user's copies and envs
+    assert set(re.findall(r'^ALGORITHM = "(\w+)"', texts, re.M)) == set(ALL)
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     for source in read_sources().values():
         header = tomllib.loads("\n".join(line[2:] for line in source.splitlines()[1:3]))

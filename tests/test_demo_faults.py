@@ -166,3 +166,10 @@ def test_short_episodes_are_not_all_held_out():
     for seed in range(5):
         training, _ = demos.split(0.1, seed)
         assert np.sum(episode[training] < 30) > 75  # half of their rows
+
+
+def test_a_short_tail_is_too_little_to_choose_the_epoch():
+    episode = np.repeat([0, 1], [997, 3])
+    demos = bc.Demos(None, {}, None, episode, None, episode)
+    assert demos.split(0.1, 1)[1].tolist() == list(range(900, 1000))
+    assert len(demos.split(0.1, 1, longest=np.inf)[1]) == 3  # as a run from version 0.1.0 needs

@@ -58,3 +58,8 @@ def test_the_gain_from_graphs_is_taken_within_each_round():
     rates = {"cpu": [5, 5, 5], "cuda": [10, 20, 40], "graphs": [40, 30, 120]}
     runs = {mode: [{"rate": x, "score": 7} for x in values] for mode, values in rates.items()}
     assert gpu.summary_row("a", runs) == ["a", "5 (7)", "20 (7)", "40 (7)", "3.0"]
+
+
+def test_help_shows_the_command(capsys):
+    assert graphs.main(["--help"]) == 0
+    assert "python -m benchmarks.graphs dqn" in capsys.readouterr().out

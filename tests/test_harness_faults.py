@@ -236,3 +236,29 @@ def test_record_refuses_what_cannot_fit(capsys):
     policy = ppo.train(small(ppo, env_id="Wide-v0", total_timesteps=32)).run_dir / "policy.pt"
     assert "fewer --episodes" in refusal(record, capsys, policy, "--episodes", "1e9")
     assert not Path("demos.npz").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "file", "travels"),
+    [
+        ("--demos ~/d.npz", "d.npz", True),
+        ("--init-from old", "old/policy.pt", True),
+        ("--init_from=~/old/policy.pt", "old/policy.pt", True),
+        ("--demos set", "set/data/main.hdf5", True),
+        ("--demos toy/own-v0", ".minari/datasets/toy/own-v0/data/main.hdf5", False),
+    ],
+)
+def test_a_run_is_not_reused_once_its_input_changes(flags, file, travels, monkeypatch):
+    monkeypatch.setenv("HOME", os.getcwd())
+    monkeypatch.delenv("MINARI_DATASETS_PATH", raising=False)
+    Path(file).parent.mkdir(parents=True, exist_ok=True)
+    folders = set()
+    for content in ("old", "new"):
+        Path(file).write_text(content)
+        job = jobs.make_job(Path("out"), jobs.Entry.parse(f"bc {flags}"), "CartPole-v1", 1, [], [])
+        folders.add(job.folder)
+    assert len(folders) == 2
+    inputs, there = runners.luggage(job)
+    execute.unpack(inputs, Path("worker"))
+    found = [path.read_text() for path in jobs.files_named(there[2], f"worker/{there[3]}")]
+    assert found == ["new"] * travels

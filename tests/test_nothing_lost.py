@@ -254,6 +254,16 @@ def test_best_pt_holds_the_best_evaluations_policy_across_resumes(script, monkey
 
 
 @over(LEARNERS)
+def test_the_best_return_and_the_target_count_anew_in_a_changed_env(script):
+    first = fit(
+        script, Paid, target_return=LENGTH, eval_every=12, total_timesteps=96, run_dir="run"
+    )
+    assert first.steps < 96 and read("run/best.pt")["eval_return"] == LENGTH
+    shorter = script.train(script.Args(resume="run", max_episode_steps=2), Paid)
+    assert shorter.steps >= 96 and read("run/best.pt")["eval_return"] == 2
+
+
+@over(LEARNERS)
 def test_best_pt_is_written_only_with_evaluations_on(script):
     assert not (fit(script, Paid).run_dir / "best.pt").exists()
     best = fit(script, Paid, target_return=1).run_dir / "best.pt"

@@ -120,3 +120,9 @@ def test_shares_cover_each_part_of_the_loop(capsys):
     for line in capsys.readouterr().out.splitlines()[2:]:
         percents = [int(cell.strip(" %")) for cell in line.split("|")[3:7]]
         assert min(percents) >= 0 and abs(sum(percents) - 100) <= 2 and percents[2] > 0
+
+
+@pytest.mark.parametrize("name", ["bc", "minimal/ppo"])
+def test_shares_refuse_a_script_that_they_cannot_time(name, capsys):
+    assert shares.main(["--algos", name]) == 2
+    assert "complete script" in capsys.readouterr().err

@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from awkward_envs import Strict, fit, native
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Text, Tuple
 from scripts import ALL, LEARNERS, POLICY_GRADIENTS, Q_LEARNERS, over, refusal, small, spy
 from toy_envs import Bandit, Masked, ObeysMask, Shows, Toy
@@ -227,3 +228,26 @@ def test_atari_is_preprocessed_and_its_returns_are_unclipped(script):
     )
     assert result.policy.spaces.image_shape == (4, 84, 84)
     assert result.eval_returns[0] >= 10 and result.eval_returns[0] % 10 == 0  # a dot pays 10
+
+
+@over(LEARNERS)
+@pytest.mark.parametrize("penalty", [-np.inf, -1, np.nan])
+def test_a_mask_of_penalties_is_refused(script, penalty):
+    env_fn = partial(Strict, by="info", form=lambda legal: np.where(legal, 0, penalty))
+    with pytest.raises(script.InputError, match="1 for a legal action"):
+        fit(script, env_fn)
+
+
+@over(LEARNERS)
+def test_a_vector_envs_mask_method_gets_a_notice(script, monkeypatch):
+    monkeypatch.setattr(type(native(1)), "action_masks", lambda envs: None, raising=False)
+    with pytest.warns(UserWarning, match="action_masks.. is not called"):
+        fit(script, None, env_id="OnlyNextStep-v0")
+
+
+@over(POLICY_GRADIENTS)
+def test_joint_actions_cannot_be_given_to_a_network_with_a_softmax_per_dimension(script):
+    env_fn = partial(Strict, MultiDiscrete([9, 9]))
+    first = fit(script, env_fn).run_dir
+    with pytest.raises(script.InputError, match="--joint-actions would change"):
+        fit(script, env_fn, init_from=first, joint_actions=True, run_dir="second")

@@ -97,6 +97,8 @@ def test_update(name, cartpole, device, measure):
     args, envs, agent = cartpole(script)
     # A tiny rate, so that thousands of steps on one batch do not drive the weights to extremes.
     parts = [script.Adam(agent.parameters(), 1e-8, args.max_grad_norm)]
+    if name == "ppo":
+        parts = [script.BoostedAdam(agent, script.Args(learning_rate=1e-8))]
     if name == "vpg":
         policy = [p for key, p in agent.named_parameters() if not key.startswith("critic.")]
         parts = [script.Adam(x, 1e-8, 0.5) for x in (policy, agent.critic.parameters())]
