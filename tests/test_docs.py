@@ -1,17 +1,23 @@
 """The quick commands and snippets in the docs run as written, and the README's counts are true."""
 
+import importlib
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
+import pytest
+import tyro
 from scripts import ALL, ROOT
 
 from minimal import ppo
+
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -28,6 +34,35 @@ def shell(commands):
 
 def evaluations(output):
     return [float(x) for x in re.findall(r"evaluation: return (\S+)", output)]
+
+
+def commands_of_ours(page):
+    """The module and flags of each command on the page that has no placeholder."""
+    text = re.sub(r"\\\n", "", (ROOT / page).read_text())
+    for line in re.findall(r"(?:^|`|&& )python ([^`\n]+)", text, re.MULTILINE):
+        name, *flags = shlex.split(line.removeprefix("-m "), comments=True)
+        if name == "benchmarks.graphs":
+            name, *flags = flags
+        name = name.removesuffix(".py").removeprefix("onefile_rl.").replace("/", ".")
+        placeholder = any(re.fullmatch("[A-Z]+|--help", word) for word in flags)
+        if (name in ALL or "." in name) and not placeholder:
+            yield name, flags
+
+
+def test_every_command_in_the_docs_has_flags_that_its_program_takes():
+    commands = [command for page in PAGES for command in commands_of_ours(page)]
+    assert len(commands) > 30
+    for name, flags in commands:
+        kind = importlib.import_module(name).Args
+        if flags:  # a bare name may only be mentioned
+            assert isinstance(tyro.cli(kind, args=flags), kind)
+
+
+@pytest.mark.parametrize("line", "".join(blocks("docs/algorithms.md", "sh")).splitlines())
+def test_a_rungs_diff_leaves_most_lines_alone(line):
+    done = subprocess.run(line.split(), cwd=ROOT, capture_output=True, text=True)
+    length = len((ROOT / line.split()[-1]).read_text().splitlines())
+    assert done.returncode == 1 and done.stdout.count("\n> ") < length / 2
 
 
 def test_train_record_clone_and_fine_tune():
@@ -84,6 +119,11 @@ def test_a_minimal_runs_weights_load_as_the_manual_says(capsys):
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
+    for page in map(ROOT.joinpath, PAGES):
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
+            if anchor:
+                titles = re.findall(r"^#+ (.+)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in anchors, (page.name, name, anchor)
