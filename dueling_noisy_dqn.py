@@ -72,9 +72,9 @@ class Hyperparameters:
     total_timesteps: Count = 100_000  # env steps to train for, rounded up to a step of all envs
     num_envs: int = 32  # envs stepped side by side
     buffer_size: Count = 100_000  # steps that the replay holds
-    batch_size: Count = 256  # transitions per update
+    batch_size: Count = 128  # transitions per update
     learning_starts: Count = 2_000  # env steps of random play first; at most half of the run
-    train_frequency: Count = 64  # env steps per update
+    train_frequency: Count = 32  # env steps per update
     target_network_frequency: Count = 128  # env steps between moves of the target network
     tau: float = 0.25  # how far it moves each time; 1: a hard copy
     gamma: float = 0.99  # discount per step

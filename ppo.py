@@ -66,7 +66,7 @@ ILLEGAL = -1e30  # the logit of a masked action: finite, because 0 * -inf is NaN
 class Hyperparameters:
     """The algorithm's own flags. Args, below the divider, adds those of the run."""
 
-    total_timesteps: Count = 80_000  # env steps to train for, rounded up to a whole rollout
+    total_timesteps: Count = 65_000  # env steps to train for, rounded up to a whole rollout
     num_envs: int = 32  # envs stepped side by side
     num_steps: Count = 64  # steps per env in a rollout
     update_epochs: int | None = None  # passes over each rollout; by default 4, or 8 for Box actions
