@@ -67,7 +67,7 @@ RESCALE_EVERY = 512  # env steps between updates of the scaling
 class Hyperparameters:
     """The algorithm's own flags. Args, below the divider, adds those of the run."""
 
-    total_timesteps: Count = 80_000  # env steps to train for, rounded up to a step of all envs
+    total_timesteps: Count = 100_000  # env steps to train for, rounded up to a step of all envs
     num_envs: int = 32  # envs stepped side by side
     buffer_size: Count = 100_000  # steps that the replay holds
     batch_size: Count = 256  # transitions per update
