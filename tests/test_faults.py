@@ -79,7 +79,8 @@ def resume_briefly(script):
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_saves_and_resume_goes_on(script, quick, number, status, capsys):
     mode = "async" if number == signal.SIGINT else "auto"  # a terminal signals the workers too
-    with running(script, *words(quick(vector_mode=mode, **ENDLESS))) as process:
+    args = quick(vector_mode=mode, buffer_size=10**5, **ENDLESS)  # a full replay would not grow
+    with running(script, *words(args)) as process:
         wait_for_rows(process, 2)
         assert "in use" in refusal(script, capsys, "--resume", "run")
         os.killpg(process.pid, number)
