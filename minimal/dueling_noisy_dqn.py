@@ -1,6 +1,6 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["torch>=2.11,<3", "numpy>=2,<3", "gymnasium>=1.4,<2", "tyro>=1,<2"]
+# dependencies = ["torch>=2.11,<3", "numpy>=2,<3", "gymnasium>=1.4,<2", "tyro>=1.0.16,<2"]
 # ///
 """Double DQN with dueling streams (Wang et al., 2016, https://arxiv.org/abs/1511.06581) and noisy
 layers (Fortunato et al., 2018, https://arxiv.org/abs/1706.10295).
