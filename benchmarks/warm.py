@@ -24,7 +24,7 @@ SLOW_IMPORTS = {
     "torch": rb"^(import|from) torch\b",
     "gymnasium": rb"^(import|from) gymnasium\b",
     "tyro": rb"^(import|from) tyro\b",
-    "torch._dynamo": rb"\boptim\.[A-Z]",  # torch's optimizers import it when the first is made
+    "torch._dynamo": rb"\boptim\.[A-Z]\w*\(",  # torch imports it when it makes its first optimizer
 }
 
 
