@@ -16,9 +16,10 @@ import numpy as np
 import pytest
 import torch
 import tyro
+from devices import OneDevice, cuda
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
-from scripts import ALL, LEARNERS, POLICY_GRADIENTS, Q_LEARNERS, ROOT, log_rows, over, read, spy
-from test_devices import OneDevice, cuda
+from minimal_scripts import each, name_of, new_agent, record, result, same_weights, tiny, toy
+from scripts import ALL, LEARNERS, POLICY_GRADIENTS, Q_LEARNERS, ROOT, log_rows, read, spy
 from toy_envs import Bandit, Shows, Toy
 
 from benchmarks import compare
@@ -31,63 +32,6 @@ NESTED = Dict(
     pair=Tuple([Discrete(3, start=-1), MultiBinary(2)]),
     dials=MultiDiscrete([2, 3]),
 )
-
-
-def each(names):
-    """Run a test once per minimal script, given as the module `script`."""
-    return over([f"minimal.{name}" for name in names])
-
-
-def name_of(script):
-    return script.__name__.removeprefix("minimal.")
-
-
-def toy(kind, limit=5, **options):
-    """Register a toy env under a new id."""
-    env_id = f"Minimal{len(gym.registry)}-v0"
-    gym.register(env_id, lambda: kind(**options), max_episode_steps=limit, disable_env_checker=True)
-    return env_id
-
-
-def tiny(script, **flags):
-    """Args for a run of a few updates, in the folder `run`. Flags that it lacks are left out."""
-    base = {"total_timesteps": 64, "num_envs": 2, "num_steps": 8, "update_epochs": 2}
-    base |= {"learning_starts": 16, "train_frequency": 16, "batch_size": 8, "epochs": 2}
-    base |= {"eval_episodes": 2, "run_dir": "run", "demos": "demos.npz"}
-    known = {field.name for field in fields(script.Args)}
-    return script.Args(**{key: value for key, value in (base | flags).items() if key in known})
-
-
-def new_agent(script, args):
-    env = script.adapt(gym.make(args.env_id))
-    return script.Agent(env, args.sigma0) if hasattr(args, "sigma0") else script.Agent(env)
-
-
-def columns(name, space, points):
-    """Points of a space, as the arrays of a file of demonstrations."""
-    if not isinstance(space, Dict | Tuple):
-        return {name: np.array(points)}
-    keys = space.keys() if isinstance(space, Dict) else range(len(space))
-    parts = [columns(f"{name}/{key}", space[key], [x[key] for x in points]) for key in keys]
-    return {key: array for part in parts for key, array in part.items()}
-
-
-def record(env_id, actions=None):
-    """Write demos.npz with random observations, which it gives, and by default random actions."""
-    env = gym.make(env_id)
-    seen = [env.observation_space.sample() for _ in range(32)]
-    actions = actions or [env.action_space.sample() for _ in seen]
-    np.savez("demos.npz", actions=actions, **columns("observations", env.observation_space, seen))
-    return seen
-
-
-def result(folder="run"):
-    return json.loads(Path(folder, "result.json").read_text())
-
-
-def same_weights(first, second):
-    a, b = (read(Path(folder, "weights.pt")) for folder in (first, second))
-    return all(torch.equal(a[key], b[key]) for key in a)
 
 
 # --- The text -------------------------------------------------------------------------------------

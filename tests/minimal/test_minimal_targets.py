@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
+from minimal_scripts import each, new_agent, td_target, tiny, toy
 from scripts import ACTOR_CRITICS, BOOTSTRAPPERS, POLICY_GRADIENTS, Q_LEARNERS, spy
-from test_minimal import each, new_agent, tiny, toy
 from torch.testing import assert_close
 from toy_envs import Bandit, Counter, StayOrQuit, Toy
 
@@ -24,11 +24,6 @@ def trained(script, env_id):
         flags["num_steps"] = 16  # or the budget would hold only 8 rollouts
     args = script.Args(env_id=env_id, **flags)
     return script.train(args), args
-
-
-def td_target(script, agent, target, batch, gamma):
-    networks = [target] if script is dqn else [agent, target]
-    return script.td_target(*networks, batch, gamma)
 
 
 @each(BOOTSTRAPPERS)

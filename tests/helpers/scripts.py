@@ -10,13 +10,19 @@ from pathlib import Path
 import pytest
 import torch
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 Q_LEARNERS = ["dqn", "double_dqn", "dueling_noisy_dqn"]
 ACTOR_CRITICS = ["vpg", "ppo"]
 POLICY_GRADIENTS = ["reinforce", *ACTOR_CRITICS]
 LEARNERS = Q_LEARNERS + POLICY_GRADIENTS
 BOOTSTRAPPERS = Q_LEARNERS + ACTOR_CRITICS
 ALL = [*LEARNERS, "bc"]
+
+# The copy test proves shared code equal, so a check of it needs only one script for each copy.
+ANY = ["ppo"]  # for code that is the same in all seven
+EACH_RUN = ["ppo", "bc"]  # for Run, of which bc.py has its own
+EACH_LEARNER_FAMILY = ["dqn", "ppo"]  # for code that Q-values and policies do not share
+EACH_FAMILY = [*EACH_LEARNER_FAMILY, "bc"]
 
 
 def over(names):

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from devices import OneDevice, cuda
 from gymnasium.spaces import Box, Dict, Discrete
 from scripts import ALL, LEARNERS, Q_LEARNERS, over, read, small, spy
 from torch.testing import assert_close
@@ -14,18 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 from toy_envs import Shows
 
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA device")
 MIXED = Dict(x=Box(-1, 1, (2,)), image=Box(0, 255, (5, 5, 3), np.uint8))
-
-
-class OneDevice(TorchDispatchMode):
-    """Refuses, as CUDA does, an operation on tensors of two devices. CPU scalars may join in."""
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        devices = set()
-        tree_map_only(torch.Tensor, lambda x: x.ndim and devices.add(x.device), (args, kwargs))
-        assert len(devices) < 2 or operation == torch.ops.aten.copy_.default, operation
-        return operation(*args, **kwargs or {})
 
 
 def first_update(script, monkeypatch, action_space):

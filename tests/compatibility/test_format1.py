@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fixtures.format1.make import RUNS, behaviour, parts_of
 from scripts import ROOT, log_rows, read, small
 from torch.testing import assert_close
 
 import bc
 import ppo
 from benchmarks import report
+from tests.fixtures.format1.make import RUNS, behaviour, parts_of
 
 FILES = ROOT / "tests" / "fixtures" / "format1"
 EXPECTED = json.loads((FILES / "expected.json").read_text())

@@ -11,9 +11,8 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
+from minimal_scripts import each, name_of, new_agent, td_target, tiny, toy
 from scripts import Q_LEARNERS, spy
-from test_minimal import each, name_of, new_agent, tiny, toy
-from test_minimal_targets import td_target
 from torch import nn
 from torch.testing import assert_close
 from toy_envs import Toy

@@ -1,0 +1,1 @@
+"""What the complete scripts learn, and by which formulas."""

@@ -1,0 +1,1 @@
+"""The repository's own text: the copies of shared code, and the docs."""
