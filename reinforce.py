@@ -496,8 +496,9 @@ def conv_net(shape: Sequence[int]) -> tuple[nn.Module, int]:
 class Moments(nn.Module):
     """The running mean and standard deviation of all rows seen so far."""
 
-    def __init__(self, *shape: int) -> None:
+    def __init__(self, *shape: int, leeway: float = 1e-5) -> None:
         super().__init__()
+        self.leeway = leeway  # the share of a constant that stands in for its spread
         self.count = nn.Buffer(torch.zeros((), dtype=torch.float64))
         self.mean = nn.Buffer(torch.zeros(shape))
         self.std = nn.Buffer(torch.ones(shape))
@@ -507,13 +508,17 @@ class Moments(nn.Module):
 
     def observe(self, rows: Tensor) -> None:
         share = (len(rows) / self.count.add_(len(rows))).float()
-        mean = rows.mean(dim=0)
-        variance = self.std.square() * (self.std != UNVARIED)
+        mean = rows[0] + (rows - rows[0]).mean(dim=0)  # exact for a constant
+        variance = torch.where(self.std == self._stand_in(), 0, self.std.square())
         within = torch.lerp(variance, (rows - mean).square().mean(dim=0), share)
         between = share * (1 - share) * (mean - self.mean).square()
         self.mean.lerp_(mean, share)
         std = (within + between).sqrt().maximum(1e-5 * self.mean.abs())  # less is only rounding
-        self.std.copy_(torch.where(std > 0, std, UNVARIED))
+        self.std.copy_(torch.where(within + between > 0, std, self._stand_in()))
+
+    def _stand_in(self) -> Tensor:
+        """What std holds for an entry that has never varied, as nothing can be divided by 0."""
+        return torch.where(self.mean != 0, self.leeway * self.mean.abs(), UNVARIED)
 
 
 class Encoder(nn.Module):
@@ -522,7 +527,7 @@ class Encoder(nn.Module):
     def __init__(self, spaces: Spaces, normalize: bool, make_cnn: Callable = conv_net) -> None:
         super().__init__()
         self.size = spaces.vector_size
-        self.moments = Moments(self.size) if normalize and self.size else None
+        self.moments = Moments(self.size, leeway=0.7) if normalize and self.size else None
         self.cnn = None
         if spaces.image_shape[0]:
             self.cnn, width = make_cnn(spaces.image_shape)
