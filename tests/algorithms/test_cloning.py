@@ -1,18 +1,17 @@
-"""What bc.py learns, and the way from a policy through record and bc.py back to ppo.py."""
+"""What bc.py learns, which epoch it keeps, and how ppo.py goes on from its clone."""
 
+import re
 import signal
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from scripts import ALL, log_rows, over, read, refusal, same_weights, small
+from scripts import log_rows, read, refusal, same_weights, small
 from torch.testing import assert_close
 
 import bc
 import ppo
-from benchmarks import record
 
 
 def pictures(sides, size=12, seed=0):
@@ -25,6 +24,7 @@ def pictures(sides, size=12, seed=0):
     return images
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cnn", "size"),
     [("nature", 36), ("nature", 12), ("impala", 12), ("fixup", 12), ("fixup-wide", 12)],
@@ -159,53 +159,66 @@ def test_a_box_clone_is_fine_tuned_gently(demos):
     assert rate(ppo, bc.train(small(bc, demos=demos)).run_dir / "policy.pt") == 1.5e-3
 
 
-@over(ALL)
-def test_record_takes_any_scripts_policy(script, quick):
-    result = script.train(quick())
-    assert (
-        record.main([str(result.run_dir / "policy.pt"), "--episodes", "3", "--out", "out.npz"]) == 0
+def write(name="data.npz", **arrays):
+    np.savez(name, **arrays)
+    return name
+
+
+def rule(obs):
+    return (obs[:, 0] * obs[:, 1] > 0).astype(int)
+
+
+@pytest.mark.parametrize("seed", [1, 4, 6, 13])
+def test_one_long_odd_episode_does_not_decide_the_epoch(seed):
+    """In the first episode the expert is stuck in one place, and mostly breaks its own rule."""
+    rng = np.random.default_rng(0)
+    stuck, ordinary = rng.normal(0.9, 0.02, (120, 2)), rng.uniform(-1, 1, (580, 2))
+    demos = write(
+        observations=np.concatenate([stuck, ordinary]),
+        actions=np.concatenate([rng.random(120) < 0.2, rule(ordinary)]),
+        episode_starts=np.concatenate([np.arange(120) == 0, np.arange(580) % 20 == 0]),
     )
-    data = np.load("out.npz")
-    assert [result.policy(obs) for obs in data["observations"]] == data["actions"].tolist()
-    starts = np.flatnonzero(data["episode_starts"])
-    assert np.diff([*starts, len(data["actions"])]).tolist() == data["episode_returns"].tolist()
-    assert len(starts) == 3 and abs(data["observations"][starts]).max() <= 0.05  # as after a reset
+    policy = bc.train(bc.Args(demos=demos, epochs=20, seed=seed)).policy
+    fresh = rng.uniform(-1, 1, (200, 2))
+    assert np.mean([policy(obs) for obs in fresh] == rule(fresh)) > 0.85
 
 
-@pytest.mark.parametrize(
-    "env_id", ["Taxi-v4", "Blackjack-v1", "Pendulum-v1", "minigrid:MiniGrid-Empty-5x5-v0"]
-)
-def test_recordings_of_other_spaces_can_be_cloned(env_id):
-    expert = ppo.train(small(ppo, env_id=env_id, max_episode_steps=10))
-    assert record.main([str(expert.run_dir / "policy.pt"), "--out", "out.npz", "--sample"]) == 0
-    assert ("action_masks" in np.load("out.npz")) == (env_id == "Taxi-v4")
-    clone = bc.train(small(bc, demos="out.npz", env_id=env_id, max_episode_steps=10))
-    assert str(clone.policy.spaces) == str(expert.policy.spaces) and len(clone.eval_returns) == 2
+@pytest.mark.parametrize("fraction", [0.3, 0])
+def test_the_last_lines_name_the_epoch_that_was_kept(fraction, capsys, monkeypatch):
+    update, history = bc.update, []
+
+    def followed(agent, *args):
+        loss = update(agent, *args)
+        history.append(agent.actor[0].weight.detach().clone())
+        return loss
+
+    def kept_epoch(result):
+        last_lines = "\n".join(capsys.readouterr().out.splitlines()[-5:])
+        epoch = int(re.search(r"kept epoch (\d+)", last_lines)[1])
+        assert torch.equal(result.policy.agent.actor[0].weight, history[epoch - 1])
+        return epoch
+
+    monkeypatch.setattr(bc, "update", followed)
+    rng = np.random.default_rng(0)
+    noise = write(observations=rng.normal(size=(60, 9)), actions=rng.integers(2, size=60))
+    flags = {"batch_size": 60, "learning_rate": 0.03, "validation_fraction": fraction}
+    first = bc.train(small(bc, demos=noise, epochs=30, **flags))
+    epoch = kept_epoch(first)
+    assert epoch < 30 if fraction else epoch == 30
+    resumed = bc.train(bc.Args(resume=first.run_dir, epochs=33))
+    assert kept_epoch(resumed) == (epoch if fraction else 33)
 
 
-def test_record_drops_poor_episodes_and_overwrites_nothing(capsys):
-    policy = str(ppo.train(small(ppo)).run_dir / "policy.pt")
-    assert record.main([policy, "--out", "all.npz", "--sample"]) == 0
-    returns = np.load("all.npz")["episode_returns"]
-    bar = str(np.median(returns))
-    assert record.main([policy, "--out", "good.npz", "--sample", "--min-return", bar]) == 0
-    kept = np.load("good.npz")["episode_returns"].tolist()
-    assert kept == [x for x in returns if x >= float(bar)] and len(kept) < 10
-    for line, cause in [
-        ([policy, "--out", "all.npz"], "exists"),
-        ([policy, "--out", "none.npz", "--min-return", 999], "--min-return"),
-        ([policy, "--out", "none.npz", "--env-id", "Acrobot-v1"], "the env"),
-        (["all.npz", "--out", "none.npz"], "not a policy"),
-    ]:
-        assert cause in refusal(record, capsys, *line)
-    assert not Path("none.npz").exists()
+def test_short_episodes_are_not_all_held_out():
+    episode = np.repeat(np.arange(50), [5] * 30 + [100] * 20)
+    demos = bc.Demos(None, {}, None, episode, None, episode)
+    for seed in range(5):
+        training, _ = demos.split(0.1, seed)
+        assert np.sum(episode[training] < 30) > 75  # half of their rows
 
 
-@pytest.mark.parametrize("name", ["play.gif", "play.mp4"])
-def test_record_writes_a_video(name):
-    imageio = pytest.importorskip("imageio.v3")
-    pytest.importorskip("imageio_ffmpeg")
-    policy = str(ppo.train(small(ppo, max_episode_steps=6)).run_dir / "policy.pt")
-    assert record.main([policy, "--out", "out.npz", "--episodes", "2", "--video", name]) == 0
-    frames = imageio.imread(name)
-    assert 1 < len(frames) <= 6 and frames.shape[1] == 400
+def test_a_short_tail_is_too_little_to_choose_the_epoch():
+    episode = np.repeat([0, 1], [997, 3])
+    demos = bc.Demos(None, {}, None, episode, None, episode)
+    assert demos.split(0.1, 1)[1].tolist() == list(range(900, 1000))
+    assert len(demos.split(0.1, 1, longest=np.inf)[1]) == 3  # as a run from version 0.1.0 needs

@@ -1,12 +1,13 @@
 """The pure functions, on examples worked out by hand and against slow loops."""
 
+import itertools
 import math
 
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from scripts import ACTOR_CRITICS, ALL, POLICY_GRADIENTS, Q_LEARNERS, over
+from scripts import ACTOR_CRITICS, ANY, POLICY_GRADIENTS, Q_LEARNERS, over
 from torch import tensor
 from torch.testing import assert_close
 
@@ -16,10 +17,12 @@ import dueling_noisy_dqn
 import ppo
 import reinforce
 
-REWARD, DISCOUNT = tensor([1.0, 2.0, 3.0]), tensor([0.5, 0.5, 0.0])
 TARGET_Q = tensor([[10.0, 4.0, 99.0], [6.0, 8.0, 2.0], [7.0, 7.0, 7.0]])
-ONLINE_Q = tensor([[0.0, 1.0, 5.0], [0.0, 1.0, 5.0], [0.0, 1.0, 5.0]])
 LEGAL = tensor([[True, True, False], [True, True, True], [False, False, False]])
+ONLINE_Q = tensor([[0.0, 1.0, 5.0], [0.0, 1.0, 5.0], [0.0, 1.0, 5.0]])
+
+
+REWARD, DISCOUNT = tensor([1.0, 2.0, 3.0]), tensor([0.5, 0.5, 0.0])
 
 
 def test_dqn_target_takes_the_best_legal_value():
@@ -177,7 +180,7 @@ def test_rescaling_moves_the_critic_only_by_its_mean_error(script):
     assert_close(critic(features), before + 2)
 
 
-@over(ALL)
+@over(ANY)
 def test_moments_equal_those_of_all_rows(script):
     moments, rows = script.Moments(3), 1000 + 100 * torch.randn(500, 3)
     for part in rows.split([1, 7, 92, 400]):
@@ -199,3 +202,29 @@ def test_flat_optimisers_equal_torch_with_clipping(name):
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
         reference.step()
     assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_each_return_is_compared_with_the_other_episodes_at_that_step():
+    returns = torch.tensor([[7.0, 1.0, 4.0], [6.0, 2.0, 99.0], [5.0, 99.0, 99.0]])
+    real = returns != 99
+    gain = reinforce.subtract_baseline(returns, real)[real]
+    expected = torch.tensor([7 - 2.5, 1 - 5.5, 4 - 4, 6 - 2, 2 - 6, 5 - 0])
+    assert gain[0] > 0
+    assert_close(gain / gain[0], expected / expected[0])
+
+
+def test_the_mean_gradient_over_all_batches_is_the_true_one():
+    """A quarter of the episodes reach a step where a fair coin picks an arm that pays 3 or 1.
+
+    The slope of the return in that arm's logit is then 1/4 * 1/2 * 1/2 * (3 - 1).
+    """
+    fates = [(3 / 4, 0.0, 0.0), (1 / 8, 3.0, 0.5), (1 / 8, 1.0, -0.5)]  # chance, pay, d log pi
+    gradient = 0.0
+    for batch in itertools.product(fates, repeat=3):
+        chances, pays, slopes = zip(*batch, strict=True)
+        returns = torch.tensor([[1.0, 0.0, 0.0], pays])  # the first gain is 1, and shows the scale
+        real = torch.tensor([[True] * 3, [pay > 0 for pay in pays]])
+        gain = reinforce.subtract_baseline(returns, real)
+        weights = torch.where(real[1], gain[1] / gain[0, 0], 0)
+        gradient += math.prod(chances) * (weights * torch.tensor(slopes)).mean().item()
+    assert gradient == pytest.approx(1 / 8, rel=1e-4)

@@ -1,7 +1,6 @@
 """What the scripts learn from, above all at the ends of episodes."""
 
 import copy
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +10,7 @@ import torch
 from gymnasium import spaces
 from gymnasium.spaces import Box, Discrete
 from scripts import (
-    ACTOR_CRITICS,
+    ANY_Q_LEARNER,
     BOOTSTRAPPERS,
     LEARNERS,
     POLICY_GRADIENTS,
@@ -31,16 +30,11 @@ import dueling_noisy_dqn
 import ppo
 import reinforce
 
-PATIENT = {"total_timesteps": 8000, "num_envs": 16, "num_steps": 4, "learning_rate": 0.02}
-PATIENT |= {"gamma": 0.9, "update_epochs": 1, "train_frequency": 32, "buffer_size": 8000}
-
-
 ONE_STEP = {"gamma": 0, "n_step": 1, "baseline": False}
 
 
-def rewards_in(batch):
-    """With the ONE_STEP flags, what a batch is weighed by or fitted to is the reward alone."""
-    return next(getattr(batch, x) for x in ("reward", "returns", "weight") if hasattr(batch, x))
+PATIENT = {"total_timesteps": 8000, "num_envs": 16, "num_steps": 4, "learning_rate": 0.02}
+PATIENT |= {"gamma": 0.9, "update_epochs": 1, "train_frequency": 32, "buffer_size": 8000}
 
 
 def learned_values(result):
@@ -75,6 +69,11 @@ def test_terminated_and_truncated_at_once_is_terminal(script, num_steps, monkeyp
     assert seen > 10
 
 
+def rewards_in(batch):
+    """With the ONE_STEP flags, what a batch is weighed by or fitted to is the reward alone."""
+    return next(getattr(batch, x) for x in ("reward", "returns", "weight") if hasattr(batch, x))
+
+
 @over(LEARNERS)
 def test_the_reset_step_is_never_trained_on(script, monkeypatch):
     calls = spy(monkeypatch, script, "update")
@@ -87,17 +86,6 @@ def test_the_reset_step_is_never_trained_on(script, monkeypatch):
         assert len(rewards) == result.steps
 
 
-@over(LEARNERS)
-def test_every_episode_is_logged_whole(script):
-    rows = []
-    result = script.train(small(script, max_episode_steps=3), Toy, rows.append)
-    assert rows == log_rows(result.run_dir)
-    for name in ("episodic_return", "episodic_length"):
-        assert {row[name] for row in rows} - {None} == {3}
-    assert [row["episodes"] for row in rows] == [row["step"] // 6 * 2 for row in rows]
-    assert result.eval_returns == [3, 3]
-
-
 def check_counter_batch(batch, n, limit):
     start, end = batch.obs.vector[:, 0].long(), batch.next_obs.vector[:, 0].long()
     assert (start < end).all() and (end <= (start + n).clamp(max=limit)).all()
@@ -107,7 +95,7 @@ def check_counter_batch(batch, n, limit):
     return (end == (start + n).clamp(max=limit)).float().mean()
 
 
-@over(Q_LEARNERS)
+@over(ANY_Q_LEARNER)
 @pytest.mark.parametrize("n", [1, 2, 3, 10])
 def test_a_wrapped_replay_gives_only_real_pairs(script, n, monkeypatch):
     calls = spy(monkeypatch, script, "update")
@@ -117,7 +105,7 @@ def test_a_wrapped_replay_gives_only_real_pairs(script, n, monkeypatch):
     assert np.mean(whole) > 0.8  # only windows that reach the newest step are shorter
 
 
-@over(Q_LEARNERS)
+@over(ANY_Q_LEARNER)
 @pytest.mark.parametrize(
     "change", [{}, {"num_envs": 5}, {"buffer_size": 20, "batch_size": 20}, {"buffer_size": 900}]
 )
@@ -277,19 +265,6 @@ def test_ppo_stops_at_the_kl_limit(monkeypatch):
     assert len(steps) <= 2 * len(updates)
 
 
-@over(ACTOR_CRITICS)
-def test_the_size_of_rewards_does_not_matter(script):
-    class Rich(Counter):
-        def outcome(self, action):
-            return self.unit * (self.t + action), False
-
-    actors = []
-    for Rich.unit in (1.0, 1024.0):
-        policy = script.train(small(script, max_episode_steps=5), Rich).policy
-        actors.append(policy.agent.actor.state_dict())
-    assert_close(*actors, atol=1e-4, rtol=0)
-
-
 @over(LEARNERS)
 @pytest.mark.parametrize("num_envs", [1, 4], ids=["one row", "equal advantages"])
 def test_degenerate_batches_keep_the_weights_finite(script, num_envs):
@@ -298,18 +273,7 @@ def test_degenerate_batches_keep_the_weights_finite(script, num_envs):
     assert all(value.isfinite().all() for value in result.policy.agent.state_dict().values())
 
 
-@over(LEARNERS)
-def test_evaluation_gives_each_env_the_same_number_of_episodes(script):
-    ends = iter([1, 4])
-    with ExitStack() as cleanup:
-        envs = script.Envs(
-            small(script, max_episode_steps=9), lambda: Counter(next(ends)), 2, cleanup
-        )
-        returns = script.evaluate(lambda obs: torch.zeros(2, dtype=torch.long), envs, 5, (1,))
-    assert sorted(returns) == [1, 1, 1, 10, 10]
-
-
-@over(Q_LEARNERS)
+@over(ANY_Q_LEARNER)
 def test_batches_drawn_together_are_the_rows_of_one_draw_and_then_fresh(script):
     args = small(script, num_envs=1, batch_size=3, n_step=1)
     spaces, never = script.Spaces.of(Box(0, 99, (1,)), Discrete(50)), np.zeros(1, bool)

@@ -1,59 +1,23 @@
-"""The compare command, with real subprocesses and a real cluster on the loopback address."""
+"""The compare command: its plan, its refusals and its account of runs that went wrong."""
 
-import json
+import errno
+import os
 import shlex
 import shutil
-import signal
-import threading
-from contextlib import ExitStack
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
-from scripts import ROOT, alive, log_rows, refusal, wait_until
-from stand_ins import start, start_cluster
+from scripts import ROOT, refusal
+from stand_ins import COMPARE_TOY, QUICK, TINY, entries, outcomes, write_toy
 
-from benchmarks import common, compare, jobs
+from benchmarks import common, compare, execute, jobs, runners
 from benchmarks.common import import_script
 from benchmarks.presets import PRESETS
 
-TINY = ["--total-timesteps", "600", "--evaluations", "3", "--eval-episodes", "3", "--out", "out"]
-QUICK = "--num-envs 4 --num-steps 25 --update-epochs 1"
 
-# An env that the harness has never seen. While the file `hold` exists, it stalls in mid-run.
-MY_ENV = """
-import os, pathlib, time
-import gymnasium as gym
-from gymnasium.envs.classic_control import CartPoleEnv
-
-class Stalling(CartPoleEnv):
-    age = 0
-
-    def step(self, action):
-        self.age += 1
-        if self.age >= 60 and os.path.exists({folder!r} + "/hold"):
-            pathlib.Path({folder!r}, f"{{os.getpid()}}-{{os.getppid()}}.pid").touch()
-            time.sleep(0.02)
-        return super().step(action)
-
-gym.register("Stalling-v0", Stalling, max_episode_steps=30, reward_threshold=25)
-"""
-
-
-@pytest.fixture
-def my_env(tmp_path):
-    Path("my_env.py").write_text(MY_ENV.format(folder=str(tmp_path)))
-    return ["--env-ids", "my_env:Stalling-v0"]
-
-
-def entries(out="out"):
-    return json.loads(Path(out, "summary.json").read_text())["entries"]
-
-
-def stalled():
-    """The process ids of the runs that have stalled, each with its parent's."""
-    return [tuple(map(int, path.stem.split("-"))) for path in Path().glob("*.pid")]
-
-
+@pytest.mark.slow
+@pytest.mark.posix
 def test_crashes_and_skips_are_shown_and_the_rest_finish(capsys):
     odd = Path("my $dir/<a>|b.py")
     odd.parent.mkdir()
@@ -75,42 +39,6 @@ def test_crashes_and_skips_are_shown_and_the_rest_finish(capsys):
         assert "KeyError: 'my bug'" in text and "discrete actions" in text and "0 of 1" in text
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_comparison_leaves_no_process_and_goes_on(my_env, number):
-    line = ["--algos", f"ppo {QUICK}", *my_env, *TINY]
-    assert compare.main([*line, "--seeds", "1"]) == 0
-    (kept,) = Path("out").rglob("result.json")
-    written = kept.stat().st_mtime_ns
-
-    Path("hold").touch()
-    with ExitStack() as stack:
-        harness = start(stack, "benchmarks.compare", *line, "--seeds", "2")
-        wait_until(stalled)
-        harness.send_signal(number)
-        assert harness.wait(60) == (130 if number == signal.SIGINT else -number)
-    wait_until(lambda: not alive(stalled()[0][0]))
-    (run,) = Path("out").glob("runs/*/*/seed102-*/run")
-    rows = log_rows(run)
-    assert rows and not (run / "result.json").exists()
-
-    Path("hold").unlink()
-    assert compare.main([*line, "--seeds", "2"]) == 0
-    assert log_rows(run)[: len(rows)] == rows and kept.stat().st_mtime_ns == written
-    assert entries()[0]["seeds"] == 2 and entries()[0]["threshold"] == 25
-
-
-def test_a_signal_that_lands_on_another_thread_stops_the_runs():
-    Path("slow.py").write_text("import pathlib, time; pathlib.Path('up').touch(); time.sleep(20)")
-
-    def interrupt():
-        wait_until(Path("up").exists)
-        signal.raise_signal(signal.SIGTERM)
-
-    threading.Thread(target=interrupt).start()
-    assert compare.main(["--algos", "slow.py", *TINY, "--seeds", "1"]) == 143
-    assert "unfinished" in next(Path("out").rglob("outcome.json")).read_text()
-
-
 def test_minimal_scripts_are_found_from_any_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(common, "ROOT", tmp_path / "package")
     ours = tmp_path / "package/minimal/dqn.py"
@@ -122,12 +50,6 @@ def test_minimal_scripts_are_found_from_any_folder(tmp_path, monkeypatch):
     shutil.copytree(ours.parent, "minimal")
     assert common.script_path("minimal/dqn.py") == Path("minimal/dqn.py")
     assert common.script_path("minimal/dqn") == ours
-
-
-def test_a_run_past_its_time_limit_is_stopped():
-    Path("slow.py").write_text("import time; time.sleep(60)")
-    assert compare.main(["--algos", "slow.py", *TINY, "--seeds", "1", "--time-limit", "0.3"]) == 1
-    assert entries()[0]["runs"][0]["status"] == "timed out"
 
 
 def test_a_run_is_reused_only_if_nothing_that_it_depends_on_differs(my_env, monkeypatch):
@@ -152,6 +74,63 @@ def test_a_run_is_reused_only_if_nothing_that_it_depends_on_differs(my_env, monk
     assert jobs.slug("../a b|<$c") == "a-b-c"
 
 
+@pytest.fixture(autouse=True)
+def toy(sandbox):
+    write_toy()
+
+
+@pytest.mark.parametrize(
+    ("flags", "file", "travels"),
+    [
+        ("--demos ~/d.npz", "d.npz", True),
+        ("--init-from old", "old/policy.pt", True),
+        ("--init_from=~/old/policy.pt", "old/policy.pt", True),
+        ("--demos set", "set/data/main.hdf5", True),
+        ("--demos toy/own-v0", ".minari/datasets/toy/own-v0/data/main.hdf5", False),
+    ],
+)
+def test_a_run_is_not_reused_once_its_input_changes(flags, file, travels, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, os.getcwd())
+    monkeypatch.delenv("MINARI_DATASETS_PATH", raising=False)
+    Path(file).parent.mkdir(parents=True, exist_ok=True)
+    folders = set()
+    for content in ("old", "new"):
+        Path(file).write_text(content)
+        job = jobs.make_job(Path("out"), jobs.Entry.parse(f"bc {flags}"), "CartPole-v1", 1, [], [])
+        folders.add(job.folder)
+    assert len(folders) == 2
+    inputs, there = runners.luggage(job)
+    execute.unpack(inputs, Path("worker"))
+    found = [path.read_text() for path in jobs.files_named(there[2], f"worker/{there[3]}")]
+    assert found == ["new"] * travels
+
+
+def test_a_failed_run_is_moved_aside_and_a_replaced_report_is_named(capsys):
+    for _ in range(2):
+        assert compare.main([*COMPARE_TOY, "--algos", "toy.py --crash"]) == 1
+    assert "replaces" not in capsys.readouterr().err
+    (aside,) = Path("out").glob("runs/*/*/*.failed-1")
+    assert (aside / "run/checkpoint.pt").exists()
+    assert "NaN" in (aside / "output.txt").read_text()
+    assert not Path("resumed").exists()
+    assert compare.main(COMPARE_TOY) == 0
+    assert "replaces the report on toy.py --crash" in capsys.readouterr().err
+
+
+def test_a_full_disk_gets_a_line_and_fails_no_run(capsys, monkeypatch):
+    full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    Path("full.py").write_text(f"raise {full!r}")
+    assert compare.main([*COMPARE_TOY, "--algos", "full.py"]) == 1
+    assert outcomes() == [{"status": "unfinished", "reason": "the disk is full"}]
+
+    def write_bytes(*_):
+        raise full
+
+    monkeypatch.setattr(Path, "write_bytes", write_bytes)
+    assert full.strerror in refusal(compare, capsys, *COMPARE_TOY, "--algos", "full.py")
+
+
 def test_bad_input_is_refused_before_any_run(capsys):
     for line, cause in [
         (["--algos", "sarsa"], "sarsa"),
@@ -166,6 +145,21 @@ def test_bad_input_is_refused_before_any_run(capsys):
     assert not Path("results").exists()
 
 
+def test_ids_are_read_as_the_scripts_read_them(capsys):
+    assert jobs.threshold_of("CartPole") == gym.spec("CartPole-v1").reward_threshold
+    for line, cause in [
+        (["--env-ids", "./envs:Cue-v0"], "not a path"),
+        (["--env-ids", ":Cue-v0"], "not a path"),
+        (["--seeds", 1_000_000], "--seeds"),
+        (["--references", "CartPole-v1"], "ENV=RETURN"),
+        (["--references", "Other-v0=3"], "--env-ids"),
+        (["--references", "CartPole-v1=nan"], "finite"),
+        (["--out", "toy.py"], "cannot be written"),
+    ]:
+        assert cause in refusal(compare, capsys, *line)
+    assert not Path("results").exists()
+
+
 def test_every_preset_is_valid_and_in_the_docs():
     docs = " ".join((ROOT / "docs/results.md").read_text().replace("\\\n", " ").split())
     for (name, env_id), flags in PRESETS.items():
@@ -174,25 +168,3 @@ def test_every_preset_is_valid_and_in_the_docs():
             == env_id
         )
         assert f"python {name}.py --env-id {env_id} {flags}" in docs
-
-
-def test_a_cluster_that_loses_a_worker_gives_the_local_returns(my_env):
-    pytest.importorskip("distributed")
-    shutil.copy(ROOT / "ppo.py", "mine.py")
-    line = ["--algos", f"mine.py {QUICK}", *my_env, *TINY, "--seeds", "2"]
-    assert compare.main([*line, "--out", "local"]) == 0
-
-    Path("hold").touch()
-    with ExitStack() as stack:
-        address, _, workers = start_cluster(stack, workers=2)
-        harness = start(stack, "benchmarks.compare", *line, "--scheduler", address)
-        wait_until(stalled)
-        run, parent = stalled()[0]
-        next(process for process in workers if process.pid == parent).kill()
-        Path("hold").unlink()
-        assert harness.wait(120) == 0
-    wait_until(lambda: not alive(run))
-    local, remote = (entries(out)[0] for out in ("local", "out"))
-    assert [x["return"] for x in remote["runs"]] == [x["return"] for x in local["runs"]]
-    assert remote["curve"]["return"] == local["curve"]["return"]
-    assert len(list(Path("out").rglob("policy.pt"))) == 2

@@ -106,6 +106,7 @@ def test_a_peer_is_judged_after_its_update_on_a_clock_without_evaluations(monkey
     assert (result["seconds"], result["train_seconds"]) == (300, 0)
 
 
+@pytest.mark.slow
 @linux
 @pytest.mark.parametrize("name", ["ours", "SB3"])
 def test_a_measurement_runs_in_its_own_process(name):

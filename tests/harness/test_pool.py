@@ -132,6 +132,8 @@ def test_record_plays_new_episodes_and_films_one():
     assert imageio.imread("a.gif").shape[1:] == (400, 600, 3)
 
 
+@pytest.mark.slow
+@pytest.mark.posix
 @needs_envpool
 def test_compare_runs_it_under_the_installed_name(monkeypatch, tmp_path):
     Path("site").mkdir()

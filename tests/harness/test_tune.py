@@ -56,6 +56,7 @@ def trials():
     return optuna.load_study(study_name="tune", storage=storage).trials
 
 
+@pytest.mark.slow
 def test_it_finds_the_gamma_that_an_env_needs(capsys):
     Path("patience.py").write_text(PATIENCE)
     source = re.sub(r"gamma: float = \S+", "gamma: float = 0.1", (ROOT / "ppo.py").read_text())
@@ -94,6 +95,7 @@ def test_runs_that_fail_on_fresh_seeds_count_against_their_flags():
     assert tune.fresh_verdict([mostly_failed, {"runs": [{"return": 1}] * 30}]) == "worse"
 
 
+@pytest.mark.posix
 def test_a_hopeless_trial_is_pruned_and_the_defaults_win_a_tie(capsys):
     Path("hold").touch()  # only pruning can end the run with x = 9
     line = [*TOY, "--algo", "toy.py --calm 8", "--search", "x=0,6,-1,7,-2,9", "--time-limit", "20"]
@@ -126,8 +128,11 @@ def test_several_envs_are_scored_against_fixed_references(known_random_play, cap
     assert "Acrobot-v1 is left out of the search" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_search_goes_on(number, capsys):
+@pytest.mark.slow
+@pytest.mark.posix
+@pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
+def test_a_stopped_search_goes_on(name, capsys):
+    number = signal.Signals[name]
     Path("hold").touch()
     line = [*TOY, "--algo", "toy.py --calm 2", "--search", "x=1,3,5"]
     with ExitStack() as stack:
@@ -159,6 +164,7 @@ def test_a_study_that_was_cut_off_while_it_wrote_goes_on():
     assert [trial.value for trial in trials()][:-1] == before
 
 
+@pytest.mark.slow
 def test_a_search_runs_on_a_cluster():
     pytest.importorskip("distributed")
     with ExitStack() as stack:

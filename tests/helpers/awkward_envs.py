@@ -11,6 +11,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from scripts import small
 
 LENGTH = 6
+WHOLE = [LENGTH, LENGTH]  # two whole episodes that pay 1 a step
+LAMPS = np.eye(3, dtype=np.float32)
+PAID = {"env_id": "awkward_envs:Paid-v0", "run_dir": "run"}
 
 
 def brief(script, env_fn=None, **flags):
@@ -24,6 +27,20 @@ def brief(script, env_fn=None, **flags):
 
 def fit(script, env_fn, **flags):
     return script.train(brief(script, env_fn, **flags), env_fn)
+
+
+def learn(script, env_fn, answer=lambda lamp: lamp, **flags):
+    """A run that is just long enough to learn a Quiz. bc.py is shown the answers."""
+    if script.ALGORITHM == "bc":
+        env, seen, answers = env_fn(), [], []
+        for seed in range(60):
+            seen.append(env.reset(seed=seed)[0])
+            answers.append(answer(env.lamp))
+        np.savez("answers.npz", observations=seen, actions=answers)
+        flags |= {"demos": "answers.npz", "epochs": 25}
+    base = {"total_timesteps": 1200, "num_envs": 8, "num_steps": 6, "update_epochs": 2}
+    base |= {"gamma": 0, "learning_rate": 0.02, "train_frequency": 24, "batch_size": 32}
+    return fit(script, env_fn, **base | flags)
 
 
 def random_demos(observations, actions):

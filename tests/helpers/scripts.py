@@ -20,9 +20,15 @@ ALL = [*LEARNERS, "bc"]
 
 # The copy test proves shared code equal, so a check of it needs only one script for each copy.
 ANY = ["ppo"]  # for code that is the same in all seven
+ANY_Q_LEARNER = ["dqn"]  # for the replay and the rest that the three share
 EACH_RUN = ["ppo", "bc"]  # for Run, of which bc.py has its own
 EACH_LEARNER_FAMILY = ["dqn", "ppo"]  # for code that Q-values and policies do not share
 EACH_FAMILY = [*EACH_LEARNER_FAMILY, "bc"]
+EACH_LEARNER_LOOP = ["dqn", "reinforce", "vpg", "ppo"]  # for train and Args
+EACH_LOOP = [*EACH_LEARNER_LOOP, "bc"]
+EACH_LEARNER_NETWORK = ["dqn", "dueling_noisy_dqn", "reinforce", "ppo"]  # for Agent
+EACH_NETWORK = [*EACH_LEARNER_NETWORK, "bc"]
+EACH_ACTOR = ["reinforce", "ppo", "bc"]  # for an Agent that gives a distribution of actions
 
 
 def over(names):
@@ -51,6 +57,10 @@ def small(script, **flags):
     }
     known = vars(script.Args())
     return script.Args(**{k: v for k, v in (base | flags).items() if k in known})
+
+
+def longer(script):
+    return {"epochs": 4} if script.ALGORITHM == "bc" else {"total_timesteps": 120}
 
 
 def words(args):
@@ -92,6 +102,14 @@ def read(path):
     return torch.load(path, weights_only=True)
 
 
+def assert_saved_up_to_the_log():
+    assert read("run/checkpoint.pt")["steps"] >= log_rows("run")[-1]["step"] > 0
+
+
+def notices(recwarn, word):
+    return [notice for notice in recwarn if word in str(notice.message)]
+
+
 def same_weights(first, second):
     a, b = (read(Path(run_dir, "policy.pt"))["weights"] for run_dir in (first, second))
     return a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a)
@@ -107,6 +125,24 @@ def spy(monkeypatch, owner, name):
 
     monkeypatch.setattr(owner, name, recorder)
     return calls
+
+
+def parameters(agent):
+    return [parameter.detach().clone() for parameter in agent.parameters()]
+
+
+def follow_updates(script, monkeypatch, then=lambda agent: None):
+    """A list that gains the agent's parameters after each update."""
+    update, history = script.update, []
+
+    def followed(agent, *args, **kwargs):
+        losses = update(agent, *args, **kwargs)
+        then(agent)
+        history.append(parameters(agent))
+        return losses
+
+    monkeypatch.setattr(script, "update", followed)
+    return history
 
 
 def batches_of(script, calls):

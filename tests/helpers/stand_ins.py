@@ -8,6 +8,8 @@ from pathlib import Path
 
 from scripts import wait_until
 
+from benchmarks import execute
+
 # Its return is `level` less the square of x's distance from 3, plus a little by seed. While a file
 # `hold` exists, a run with x above `calm` waits halfway. It saves a checkpoint there.
 TOY = """
@@ -68,10 +70,42 @@ if __name__ == "__main__":
     train(tyro.cli(Args, args=LINE))
 """
 BRIEF = ["--total-timesteps", "4", "--evaluations", "4", "--out", "out", "--workers", "1"]
+COMPARE_TOY = ["--algos", "toy.py", *BRIEF, "--seeds", "1"]
+
+# For a real script.
+TINY = ["--total-timesteps", "600", "--evaluations", "3", "--eval-episodes", "3", "--out", "out"]
+QUICK = "--num-envs 4 --num-steps 25 --update-epochs 1"
+
+# An env that the harness has never seen. While the file `hold` exists, it stalls in mid-run.
+MY_ENV = """
+import os, pathlib, time
+import gymnasium as gym
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class Stalling(CartPoleEnv):
+    age = 0
+
+    def step(self, action):
+        self.age += 1
+        if self.age >= 60 and os.path.exists({folder!r} + "/hold"):
+            pathlib.Path({folder!r}, f"{{os.getpid()}}-{{os.getppid()}}.pid").touch()
+            time.sleep(0.02)
+        return super().step(action)
+
+gym.register("Stalling-v0", Stalling, max_episode_steps=30, reward_threshold=25)
+"""
 
 
 def write_toy():
     Path("toy.py").write_text(TOY.format(home=str(Path.cwd())))
+
+
+def entries(out="out"):
+    return json.loads(Path(out, "summary.json").read_text())["entries"]
+
+
+def outcomes():
+    return [execute.read_outcome(folder) for folder in sorted(Path("out").glob("runs/*/*/*"))]
 
 
 def held():

@@ -1,32 +1,31 @@
 """Reading demonstrations: the layouts that work, and the messages for those that do not."""
 
+import json
+import sys
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from scripts import read, refusal, same_weights, small
+from awkward_envs import Gives, Strict, fit
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from scripts import log_rows, read, refusal, same_weights, small
 from toy_envs import Shows
 
 import bc
 
 OBS = np.random.default_rng(0).normal(size=(20, 4)).astype(np.float32)
-ACTIONS = (OBS[:, 2] > 0).astype(np.int64)
 STARTS = np.arange(20) % 5 == 0
 
 
-def write(**arrays):
-    np.savez("data.npz", **arrays)
-    return "data.npz"
+ACTIONS = (OBS[:, 2] > 0).astype(np.int64)
 
 
-def load(spaces=None, **arrays):
-    return bc.load_demos(bc.Args(demos=write(**arrays)), spaces)
-
-
-def all_rows(demos):
-    return next(demos.batches(np.arange(len(demos.actions)), 10**6, torch.device("cpu")))
+def write(name="data.npz", **arrays):
+    np.savez(name, **arrays)
+    return name
 
 
 def test_twenty_plain_rows_are_enough():
@@ -50,6 +49,14 @@ def test_every_layout_gives_the_same_clone(arrays, env_id):
     plain = bc.train(small(bc, demos=write(observations=OBS, actions=ACTIONS), env_id=env_id))
     other = bc.train(small(bc, demos=write(**arrays), env_id=env_id))
     assert same_weights(plain.run_dir, other.run_dir)
+
+
+def load(spaces=None, **arrays):
+    return bc.load_demos(bc.Args(demos=write(**arrays)), spaces)
+
+
+def all_rows(demos):
+    return next(demos.batches(np.arange(len(demos.actions)), 10**6, torch.device("cpu")))
 
 
 @pytest.mark.parametrize(("cuts", "extra"), [([5, 12], [5, 12, 20]), ([], [20])])
@@ -191,3 +198,106 @@ def test_a_minari_dataset_lines_up(by, tmp_path, monkeypatch, capsys):
     result = bc.train(small(bc, demos=source, max_episode_steps=3), lambda: Shows(space))
     assert result.eval_returns == [3, 3]
     assert "Minari" in refusal(bc, capsys, "--demos", "toy/other-v0")
+
+
+def test_actions_past_the_bounds_are_clipped_by_the_flag_that_the_refusal_names(capsys):
+    obs = np.random.default_rng(0).uniform(-1, 1, (40, 3))
+    raw = write("raw.npz", observations=obs, actions=3 * obs[:, :1])
+    tidy = write("tidy.npz", observations=obs, actions=np.clip(3 * obs[:, :1], -2, 2))
+    line = ["--env-id", "Pendulum-v1", "--epochs", "2", "--eval-episodes", "0"]
+    assert "--clip-actions" in refusal(bc, capsys, *line, "--demos", raw)
+    assert bc.main([*line, "--demos", raw, "--clip-actions", "--run-dir", "clipped"]) == 0
+    assert bc.main([*line, "--demos", tidy, "--run-dir", "tidy"]) == 0
+    assert same_weights("clipped", "tidy")
+    assert bc.main(["--resume", "clipped", "--epochs", "3"]) == 0
+
+
+@pytest.mark.parametrize("key", ["", "camera"], ids=["plain", "in a Dict"])
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((5, 6, 3), (0, 3, 1, 2)), ((6, 6, 1), (0, 3, 1, 2)), ((3, 5, 6), (0, 2, 3, 1))],
+    ids=["logged first", "one channel", "logged last"],
+)
+def test_frames_with_their_channels_at_the_other_end_give_the_same_clone(shape, axes, key):
+    frames = np.random.default_rng(0).integers(256, size=(20, *shape), dtype=np.uint8)
+    space, name = Box(0, 255, shape, np.uint8), "observations"
+    if key:
+        space, name = Dict({key: space}), f"observations/{key}"
+    runs = []
+    for logged in (frames, frames.transpose(axes)):
+        demos = write(actions=np.arange(20) % 3, **{name: logged})
+        runs.append(fit(bc, partial(Gives, space, space.sample()), demos=demos).run_dir)
+    assert same_weights(*runs)
+
+
+def test_frames_with_height_and_width_swapped_are_still_refused():
+    space = Box(0, 255, (5, 6, 3), np.uint8)
+    demos = write(observations=np.zeros((20, 6, 5, 3), np.uint8), actions=np.arange(20) % 3)
+    with pytest.raises(bc.InputError, match=r"6, 5, 3.*5, 6, 3"):
+        fit(bc, partial(Gives, space, space.sample()), demos=demos)
+
+
+def setpoints(scale):
+    obs = np.random.default_rng(0).uniform(0, 1, (300, 2))
+    return obs, write(observations=obs, actions=np.round(scale * obs))
+
+
+@pytest.mark.parametrize("scale", [40, 2000])
+def test_whole_floats_taken_for_choices_get_a_line_that_names_the_flag(scale, capsys, recwarn):
+    status = bc.main(["--demos", setpoints(scale)[1], "--epochs", "1", "--hidden-sizes", "4"])
+    said = capsys.readouterr().err if status == 2 else [str(x.message) for x in recwarn]
+    assert "--continuous-actions" in str(said)
+
+
+def test_a_flag_says_that_whole_numbers_are_continuous(recwarn):
+    obs, demos = setpoints(2000)
+    line = ["--demos", demos, "--continuous-actions", "--epochs", "30", "--run-dir", "run"]
+    assert bc.main(line) == 0 and bc.main(["--resume", "run", "--epochs", "31"]) == 0
+    policy = bc.load_policy("run/policy.pt")
+    assert policy.spaces.continuous
+    assert np.abs([policy(row) for row in obs] - 2000 * obs).mean() < 100
+    assert not [x for x in recwarn if "--continuous-actions" in str(x.message)]
+
+
+@pytest.fixture
+def minari_set(tmp_path, monkeypatch):
+    """Makes the Minari dataset toy/own-v0, of one episode with four actions."""
+    minari = pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "sets"))
+
+    def make(action_space, actions):
+        episode = minari.data_collector.EpisodeBuffer(
+            id=0,
+            observations=np.zeros((5, 2), np.float32),
+            actions=actions,
+            rewards=[0.0] * 4,
+            terminations=[False, False, False, True],
+            truncations=[False] * 4,
+        )
+        spaces = {"observation_space": Box(0, 1, (2,)), "action_space": action_space}
+        minari.create_dataset_from_buffers("toy/own-v0", [episode], **spaces)
+        return tmp_path / "sets" / "toy" / "own-v0"
+
+    return make
+
+
+def test_minari_with_dict_actions_is_refused_for_them(minari_set, capsys):
+    minari_set(Dict(a=Discrete(2), b=Discrete(2)), dict.fromkeys("ab", np.zeros(4, int)))
+    message = refusal(bc, capsys, "--demos", "toy/own-v0")
+    assert "Dict" in message and "action" in message
+
+
+def test_minari_stored_as_arrow_names_the_missing_package(minari_set, capsys, monkeypatch):
+    about = minari_set(Discrete(2), np.zeros(4, int)) / "data" / "metadata.json"
+    about.write_text(json.dumps(json.loads(about.read_text()) | {"data_format": "arrow"}))
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    message = refusal(bc, capsys, "--demos", "toy/own-v0")
+    assert "arrow" in message.lower() and "no such file" not in message
+
+
+def test_demonstrations_may_hold_side_by_side_masks():
+    actions = np.array([[0, 4], [1, 2]] * 10)
+    masks = np.hstack([np.eye(2)[actions[:, 0]], np.eye(5)[actions[:, 1]]]).astype(bool)
+    np.savez("masked.npz", observations=np.ones((20, 3)), actions=actions, action_masks=masks)
+    result = fit(bc, partial(Strict, MultiDiscrete([2, 5]), "info"), demos="masked.npz")
+    assert log_rows(result.run_dir)[0]["loss"] == pytest.approx(0, abs=1e-6)  # there was no choice

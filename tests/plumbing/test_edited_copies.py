@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from awkward_envs import Quiz, brief, fit
-from scripts import ALL, log_rows, over, read
+from scripts import ALL, EACH_NETWORK, log_rows, over, read
 from torch import nn
 
 import bc
@@ -27,10 +27,6 @@ def first_layer(agent):
     return next(layer for layer in agent.modules() if isinstance(layer, nn.Linear))
 
 
-def add_a_head(agent):
-    agent.encoder.spare = nn.Linear(3, 2)
-
-
 @over(ALL)
 def test_a_frozen_layer_stays_while_the_rest_trains_and_resumes(script, monkeypatch):
     firsts = edit_agent(script, monkeypatch, lambda agent: first_layer(agent).requires_grad_(False))
@@ -40,6 +36,10 @@ def test_a_frozen_layer_stays_while_the_rest_trains_and_resumes(script, monkeypa
     weights = read("run/policy.pt")["weights"]
     unmoved = [torch.equal(weights[name], first) for name, first in firsts[0].items()]
     assert unmoved[:2] == [True, True] and not any(unmoved[2:4])
+
+
+def add_a_head(agent):
+    agent.encoder.spare = nn.Linear(3, 2)
 
 
 @over(ALL)
@@ -96,7 +96,7 @@ def test_dropout_is_off_when_bc_validates(monkeypatch):
     assert len({row["validation_loss"] for row in log_rows(run)}) == 1
 
 
-@over(ALL)
+@over(EACH_NETWORK)
 def test_weights_that_do_not_fit_an_edited_network_are_named(script, monkeypatch):
     stock = fit(script, Quiz).run_dir / "policy.pt"
     with monkeypatch.context() as patch:

@@ -12,6 +12,7 @@ import sys
 import tomllib
 from collections import defaultdict
 
+import pytest
 from scripts import ACTOR_CRITICS, ALL, LEARNERS, Q_LEARNERS, ROOT
 
 # The names that may differ: why, and the groups of scripts in which they still must not.
@@ -73,6 +74,7 @@ def test_copies_are_identical():
     assert in_step, "copies differ: see docs/changing-the-code.md"
 
 
+@pytest.mark.posix
 def test_the_diff_mends_the_other_copies(tmp_path):
     sources = {"a": "def f():\n    return 2\n", "b": "X = 1\n\n\ndef f():\n    return 1\n"}
     (tmp_path / "b.py").write_text(sources["b"])

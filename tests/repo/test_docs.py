@@ -21,7 +21,9 @@ PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").gl
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return re.findall(
+        rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL
+    )
 
 
 def shell(commands):
@@ -38,7 +40,7 @@ def evaluations(output):
 
 def commands_of_ours(page):
     """The module and flags of each command on the page that has no placeholder."""
-    text = re.sub(r"\\\n", "", (ROOT / page).read_text())
+    text = re.sub(r"\\\n", "", (ROOT / page).read_text(encoding="utf-8"))
     for line in re.findall(r"(?:^|`|&& )python ([^`\n]+)", text, re.MULTILINE):
         name, *flags = shlex.split(line.removeprefix("-m "), comments=True)
         if name == "benchmarks.graphs":
@@ -58,13 +60,15 @@ def test_every_command_in_the_docs_has_flags_that_its_program_takes():
             assert isinstance(tyro.cli(kind, args=flags), kind)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("line", "".join(blocks("docs/algorithms.md", "sh")).splitlines())
 def test_a_rungs_diff_leaves_most_lines_alone(line):
     done = subprocess.run(line.split(), cwd=ROOT, capture_output=True, text=True)
-    length = len((ROOT / line.split()[-1]).read_text().splitlines())
+    length = len((ROOT / line.split()[-1]).read_text(encoding="utf-8").splitlines())
     assert done.returncode == 1 and done.stdout.count("\n> ") < length / 2
 
 
+@pytest.mark.posix
 def test_train_record_clone_and_fine_tune():
     for name in ("ppo.py", "bc.py"):
         shutil.copy(ROOT / name, name)
@@ -73,6 +77,8 @@ def test_train_record_clone_and_fine_tune():
     assert expert >= 475 and clone >= 475 and tuned >= 450
 
 
+@pytest.mark.slow
+@pytest.mark.posix
 def test_the_worked_example_in_an_empty_folder(monkeypatch):
     monkeypatch.delenv("PYTHONPATH")
     shutil.copy(ROOT / "ppo.py", "ppo.py")
@@ -85,9 +91,9 @@ def test_the_worked_example_in_an_empty_folder(monkeypatch):
 
 
 def test_the_readme_gives_each_scripts_length():
-    readme = (ROOT / "README.md").read_text()
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
     for name in ALL:
-        lines = (ROOT / f"{name}.py").read_text().splitlines()
+        lines = (ROOT / f"{name}.py").read_text(encoding="utf-8").splitlines()
         above = next(i for i, line in enumerate(lines) if line.startswith("# ====="))
         row = re.search(rf"^\| `{name}.py` \|.*\| ([\d,]+) \| ([\d,]+) \|$", readme, re.MULTILINE)
         stated = [int(number.replace(",", "")) for number in row.groups()]
@@ -99,31 +105,39 @@ def test_the_readme_gives_each_scripts_length():
 
 
 def test_the_readme_gives_each_minimal_scripts_length():
-    readme = (ROOT / "README.md").read_text()
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
     for name in ALL:
         stated = re.search(rf"^\| `{name}.py` \|[^|]+\| (\d+) \|", readme, re.MULTILINE)[1]
-        assert int(stated) == len((ROOT / f"minimal/{name}.py").read_text().splitlines()), name
+        assert int(stated) == len(
+            (ROOT / f"minimal/{name}.py").read_text(encoding="utf-8").splitlines()
+        ), name
 
 
 def test_the_readmes_learning_rule_is_the_one_in_the_file():
     excerpt = blocks("README.md", "python")[0]
     assert "loss.backward()" in excerpt
-    assert textwrap.indent(excerpt, "    ") in (ROOT / "minimal/ppo.py").read_text()
+    assert textwrap.indent(excerpt, "    ") in (ROOT / "minimal/ppo.py").read_text(encoding="utf-8")
 
 
 def test_a_minimal_runs_weights_load_as_the_manual_says(capsys):
     ppo.train(ppo.Args(total_timesteps=64, num_envs=1, run_dir="runs/mine"))
-    trained = json.loads(Path("runs/mine/result.json").read_text())["eval_return_mean"]
+    trained = json.loads(Path("runs/mine/result.json").read_text(encoding="utf-8"))[
+        "eval_return_mean"
+    ]
     exec(*blocks("docs/minimal.md", "python"), {})
     assert float(capsys.readouterr().out.splitlines()[-1]) == trained
 
 
 def test_links_lead_somewhere():
     for page in map(ROOT.joinpath, PAGES):
-        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        for name, anchor in re.findall(
+            r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
+        ):
             target = page.parent / name if name else page
             assert target.exists(), (page.name, name)
             if anchor:
-                titles = re.findall(r"^#+ (.+)", target.read_text().lower(), re.MULTILINE)
+                titles = re.findall(
+                    r"^#+ (.+)", target.read_text(encoding="utf-8").lower(), re.MULTILINE
+                )
                 anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
                 assert anchor in anchors, (page.name, name, anchor)

@@ -16,7 +16,7 @@ from scripts import ROOT
 
 import dqn
 
-PAGE = (ROOT / "docs/recipes.md").read_text()
+PAGE = (ROOT / "docs/recipes.md").read_text(encoding="utf-8")
 SECTIONS = dict(section.split("\n", 1) for section in PAGE.split("\n## ")[1:])
 
 
@@ -72,6 +72,7 @@ def test_the_table_leads_to_every_recipe():
     assert anchors == [title.lower().replace(" ", "-") for title in SECTIONS]
 
 
+@pytest.mark.slow
 @needs("pettingzoo")
 def test_a_board_game_is_learnt_with_no_illegal_move(monkeypatch):
     on_illegal_move = "pettingzoo.utils.env_logger.EnvLogger.warn_on_illegal_move"
@@ -97,6 +98,7 @@ def test_a_board_game_pays_for_the_agents_own_line_from_either_seat():
     assert results == {(False, 1, True), (True, -1, False)}
 
 
+@pytest.mark.slow
 @needs("minatar")
 def test_minatar_trains_and_a_seed_fixes_an_episode():
     follow("MinAtar")
@@ -113,6 +115,7 @@ def test_minatar_trains_and_a_seed_fixes_an_episode():
             assert np.array_equal(*boards)
 
 
+@pytest.mark.slow
 @needs("highway_env")
 def test_highway_gets_its_config():
     follow("highway-env")
@@ -126,11 +129,13 @@ def test_wrappers_take_their_arguments_from_the_command_line():
     assert policy([1, 0, 0], mask=[0, 0, 1]) == 2
 
 
+@pytest.mark.slow
 def test_stacked_frames_reveal_the_velocity():
     follow("Frame stacking")
     assert log_rows()[-1]["eval_return"] > 80  # one frame scores about 40
 
 
+@pytest.mark.slow
 @needs("onnx", "onnxscript", "onnxruntime")
 def test_the_onnx_graph_acts_as_the_policy_and_obeys_a_mask(monkeypatch):
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
@@ -151,6 +156,7 @@ def test_the_tracker_gets_the_log():
     assert rows and [(event.step, event.value) for event in events] == rows
 
 
+@pytest.mark.slow
 @needs("pettingzoo")
 def test_the_success_rate_counts_each_game_once(capsys):
     write_files("A PettingZoo board game")

@@ -1,25 +1,28 @@
-"""Signals, full disks and broken envs, with real processes."""
+"""Signals, closed terminals and broken pipes lose no work."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
+from awkward_envs import LENGTH, PAID, brief
+from processes import started
 from scripts import (
-    ALL,
-    LEARNERS,
+    EACH_FAMILY,
+    EACH_LOOP,
+    EACH_RUN,
     Q_LEARNERS,
     ROOT,
-    alive,
+    assert_saved_up_to_the_log,
     log_rows,
     over,
     read,
     refusal,
-    small,
     wait_until,
     words,
 )
@@ -75,7 +78,9 @@ def resume_briefly(script):
     return rows
 
 
-@over(ALL)
+@pytest.mark.slow
+@pytest.mark.posix
+@over(EACH_FAMILY)
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_saves_and_resume_goes_on(script, quick, number, status, capsys):
     mode = "async" if number == signal.SIGINT else "auto"  # a terminal signals the workers too
@@ -97,7 +102,9 @@ def test_a_signal_saves_and_resume_goes_on(script, quick, number, status, capsys
         assert after["parts"]["replay"]["real"].sum() > before["parts"]["replay"]["real"].sum()
 
 
-@over(ALL)
+@pytest.mark.slow
+@pytest.mark.posix
+@over(EACH_RUN)
 def test_a_killed_run_resumes_from_its_last_checkpoint(script, quick):
     with running(script, *words(quick(checkpoint_seconds=0.01, **ENDLESS))) as process:
         wait_for_rows(process, 2)
@@ -108,61 +115,96 @@ def test_a_killed_run_resumes_from_its_last_checkpoint(script, quick):
     assert 0 < saved < resume_briefly(script)[0]["step"]
 
 
-@over(ALL)
-def test_a_full_disk_spares_the_last_checkpoint(script, quick, capsys):
-    resource = pytest.importorskip("resource")
-    script.train(quick(run_dir="run", hidden_sizes=(256, 256)))
-    good = {name: Path("run", name).read_bytes() for name in ("checkpoint.pt", "policy.pt")}
-    longer = ["--epochs", "4"] if script.ALGORITHM == "bc" else ["--total-timesteps", "400"]
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))  # writes past this size fail
+@over(EACH_RUN)
+def test_the_first_ctrl_c_waits_and_the_second_does_not(script, quick):
+    outlived = []
+
+    def press_twice(row):
+        for press in (1, 2):
+            signal.raise_signal(signal.SIGINT)
+            outlived.append(press)
+
+    with pytest.raises(KeyboardInterrupt):
+        script.train(quick(), on_log=press_twice)
+    assert outlived == [1]
+
+
+@contextmanager
+def on_hangup(handler):
+    previous = signal.signal(signal.SIGHUP, handler)
     try:
-        status = script.main(["--resume", "run", *longer])
+        yield
     finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert status == 1 and "File too large" in capsys.readouterr().err
-    assert good == {name: Path("run", name).read_bytes() for name in good}
-    assert not list(Path("run").glob("*.tmp"))
-    assert script.main(["--resume", "run", *longer]) == 0
-    steps = [row["step"] for row in log_rows("run")]
-    assert steps == sorted(set(steps))
+        signal.signal(signal.SIGHUP, previous)
 
 
-def faulty(script, fault, **flags):
-    env = {"env_id": "toy_envs:Faulty-v0", "env_kwargs": {"fault": fault}}
-    return small(script, run_dir="run", checkpoint_seconds=0, **env, **flags)
+def hang_up(row):
+    signal.raise_signal(signal.SIGHUP)
 
 
-@over(LEARNERS)
-@pytest.mark.parametrize("fault", ["reward", "observation"])
-def test_nan_from_the_env_stops_the_run(script, fault, capsys):
-    assert script.main(words(faulty(script, fault))) == 1
-    assert f"{fault} at step 120" in capsys.readouterr().err
-    assert 0 < read("run/checkpoint.pt")["steps"] < 120
-    assert script.load_policy("run/policy.pt")([0]) in (0, 1)
+@pytest.mark.posix
+@over(EACH_LOOP)
+def test_a_hangup_saves(script):
+    def earlier_handler(number, frame):
+        pytest.fail("the run did not take the signal")
+
+    with on_hangup(earlier_handler):
+        with pytest.raises(SystemExit, match="129"):
+            script.train(brief(script, **PAID), on_log=hang_up)
+        assert signal.getsignal(signal.SIGHUP) is earlier_handler
+    assert_saved_up_to_the_log()
 
 
-@over(ALL)
-def test_a_nan_loss_stops_the_run(script, quick, capsys):
-    args = quick(run_dir="run", learning_rate=1e30, max_grad_norm=0, layer_norm=False)
-    assert script.main(words(args)) == 1
-    assert "loss is NaN or infinite at step" in capsys.readouterr().err
-    assert all(x.isfinite().all() for x in read("run/checkpoint.pt")["weights"].values())
+@pytest.mark.posix
+@over(EACH_RUN)
+def test_under_nohup_a_hangup_is_ignored(script):
+    with on_hangup(signal.SIG_IGN):
+        assert script.train(brief(script, **PAID), on_log=hang_up).eval_returns == [LENGTH] * 2
 
 
-@over(LEARNERS)
-@pytest.mark.parametrize(
-    ("fault", "mode", "error", "cause"),
-    [
-        ("raise", "sync", ValueError, "the simulator broke"),
-        ("raise", "async", ValueError, "the simulator broke"),
-        ("die", "async", RuntimeError, "worker process died"),
-    ],
-)
-def test_a_broken_env_ends_the_run_and_leaves_no_process(script, fault, mode, error, cause):
-    with pytest.raises(error, match=cause) as caught:
-        script.train(faulty(script, fault, vector_mode=mode))
-    assert not isinstance(caught.value, script.InputError)  # which would hide the traceback
-    workers = {int(path.stem) for path in Path().glob("*.pid")} - {os.getpid()}
-    assert len(workers) == (4 if mode == "async" else 0)  # two each to train and to evaluate
-    assert not any(map(alive, workers))
+@pytest.mark.slow
+@pytest.mark.posix
+@over(EACH_RUN)
+def test_closing_the_terminal_saves(script):
+    args = brief(script, vector_mode="async", total_timesteps=10**6, epochs=10**5, **PAID)
+    line = words(args) + ([] if script.ALGORITHM == "bc" else ["--eval-every", "100"])
+    window, terminal = os.openpty()
+    log = Path("run/metrics.jsonl")
+    with started(ROOT / f"{script.ALGORITHM}.py", *line, stdout=terminal, stderr=terminal) as run:
+        os.close(terminal)
+        wait_until(lambda: run.poll() is not None or (log.exists() and log.stat().st_size))
+        run.send_signal(signal.SIGSTOP)  # so that both of the next two happen at once
+        os.close(window)
+        os.killpg(run.pid, signal.SIGHUP)
+        run.send_signal(signal.SIGCONT)
+        assert run.wait(60) == 129
+    assert_saved_up_to_the_log()
+
+
+@contextmanager
+def broken_pipe():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with suppress(BrokenPipeError), open(writer, "w") as stream:
+        yield stream
+
+
+@pytest.mark.posix
+@over(EACH_RUN)
+@pytest.mark.parametrize("closed", [True, False], ids=["closed", "broken"])
+def test_training_needs_no_standard_output(script, closed, monkeypatch):
+    monkeypatch.setattr(script.Progress, "due", lambda self: True)
+    with broken_pipe() as stream, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", None if closed else stream)
+        script.train(brief(script, **PAID))
+    assert json.loads(Path("run/result.json").read_text())["eval_returns"] == [LENGTH] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.posix
+@over(EACH_RUN)
+def test_a_command_whose_output_nobody_reads_ends_cleanly(script):
+    line = [ROOT / f"{script.ALGORITHM}.py", *words(brief(script, **PAID))]
+    with broken_pipe() as pipe, started(*line, stdout=pipe, stderr=subprocess.PIPE) as run:
+        errors = run.communicate(timeout=90)[1]
+    assert (run.returncode, errors) == (0, b"") and Path("run/result.json").exists()

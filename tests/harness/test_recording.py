@@ -1,0 +1,135 @@
+"""The record command: demonstrations and videos from a saved policy."""
+
+import tracemalloc
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from awkward_envs import LENGTH, WHOLE, Strict, brief, fit
+from gymnasium.spaces import MultiBinary
+from scripts import ALL, over, refusal, small
+
+import bc
+import ppo
+from benchmarks import record
+from benchmarks.common import import_script
+
+
+@over(ALL)
+def test_record_takes_any_scripts_policy(script, quick):
+    result = script.train(quick())
+    assert (
+        record.main([str(result.run_dir / "policy.pt"), "--episodes", "3", "--out", "out.npz"]) == 0
+    )
+    data = np.load("out.npz")
+    assert [result.policy(obs) for obs in data["observations"]] == data["actions"].tolist()
+    starts = np.flatnonzero(data["episode_starts"])
+    assert np.diff([*starts, len(data["actions"])]).tolist() == data["episode_returns"].tolist()
+    assert len(starts) == 3 and abs(data["observations"][starts]).max() <= 0.05  # as after a reset
+
+
+@pytest.mark.parametrize(
+    "env_id", ["Taxi-v4", "Blackjack-v1", "Pendulum-v1", "minigrid:MiniGrid-Empty-5x5-v0"]
+)
+def test_recordings_of_other_spaces_can_be_cloned(env_id):
+    expert = ppo.train(small(ppo, env_id=env_id, max_episode_steps=10))
+    assert record.main([str(expert.run_dir / "policy.pt"), "--out", "out.npz", "--sample"]) == 0
+    assert ("action_masks" in np.load("out.npz")) == (env_id == "Taxi-v4")
+    clone = bc.train(small(bc, demos="out.npz", env_id=env_id, max_episode_steps=10))
+    assert str(clone.policy.spaces) == str(expert.policy.spaces) and len(clone.eval_returns) == 2
+
+
+def test_record_drops_poor_episodes_and_overwrites_nothing(capsys):
+    policy = str(ppo.train(small(ppo)).run_dir / "policy.pt")
+    assert record.main([policy, "--out", "all.npz", "--sample"]) == 0
+    returns = np.load("all.npz")["episode_returns"]
+    bar = str(np.median(returns))
+    assert record.main([policy, "--out", "good.npz", "--sample", "--min-return", bar]) == 0
+    kept = np.load("good.npz")["episode_returns"].tolist()
+    assert kept == [x for x in returns if x >= float(bar)] and len(kept) < 10
+    for line, cause in [
+        ([policy, "--out", "all.npz"], "exists"),
+        ([policy, "--out", "none.npz", "--min-return", 999], "--min-return"),
+        ([policy, "--out", "none.npz", "--env-id", "Acrobot-v1"], "the env"),
+        (["all.npz", "--out", "none.npz"], "not a policy"),
+    ]:
+        assert cause in refusal(record, capsys, *line)
+    assert not Path("none.npz").exists()
+
+
+@pytest.mark.parametrize("name", ["play.gif", "play.mp4"])
+def test_record_writes_a_video(name):
+    imageio = pytest.importorskip("imageio.v3")
+    pytest.importorskip("imageio_ffmpeg")
+    policy = str(ppo.train(small(ppo, max_episode_steps=6)).run_dir / "policy.pt")
+    assert record.main([policy, "--out", "out.npz", "--episodes", "2", "--video", name]) == 0
+    frames = imageio.imread(name)
+    assert 1 < len(frames) <= 6 and frames.shape[1] == 400
+
+
+def test_record_obeys_and_keeps_the_methods_masks():
+    run = ppo.train(brief(ppo, env_id="awkward_envs:Strict-v0")).run_dir
+    assert record.main([str(run / "policy.pt"), "--episodes", "2", "--out", "out.npz"]) == 0
+    with np.load("out.npz") as arrays:
+        assert np.array_equal(arrays["action_masks"], np.eye(3, dtype=bool)[arrays["actions"]])
+
+
+def test_masks_of_many_dimensions_are_recorded_side_by_side_and_cloned(monkeypatch):
+    spec = gym.envs.registration.EnvSpec(
+        "Keys-v0", partial(Strict, MultiBinary(17)), None, False, 9
+    )
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    policy = fit(ppo, None, env_id=spec.id).run_dir / "policy.pt"
+    assert record.main([str(policy), "--episodes", "2", "--out", "keys.npz"]) == 0
+    assert np.load("keys.npz")["action_masks"].shape == (2 * LENGTH, 34)
+    assert fit(bc, None, env_id=spec.id, demos="keys.npz").eval_returns == WHOLE
+
+
+class Wide(gym.Env):
+    """Each step shows its number 5,000 times, and pays 0.00001. Only late steps have a mask."""
+
+    observation_space = gym.spaces.Box(0, 1e4, (5000,))
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.age = 0
+        return np.zeros(5000, np.float32), {}
+
+    def step(self, action):
+        self.age += 1
+        info = {"action_mask": np.array([1, 0], np.int8)} if 70 <= self.age < 100 else {}
+        return np.full(5000, self.age, np.float32), 1e-5, False, False, info
+
+
+gym.register("Wide-v0", Wide, max_episode_steps=20)
+
+
+@pytest.fixture
+def wide_policy():
+    args = small(ppo, env_id="Wide-v0", total_timesteps=32, max_episode_steps=2500, eval_episodes=0)
+    return str(ppo.train(args).run_dir / "policy.pt")
+
+
+def test_record_holds_its_data_once(wide_policy, capsys):
+    for name in ("ppo", "dqn"):
+        import_script(name)
+    tracemalloc.start()
+    try:
+        assert record.main([wide_policy, "--episodes", "1"]) == 0
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    demos = np.load("demos.npz")
+    assert peak < 1.7 * demos["observations"].nbytes  # numpy writes through a buffer of 16 MB
+    assert demos["observations"][:, -1].tolist() == list(range(2500))
+    assert np.flatnonzero(~demos["action_masks"][:, 1]).tolist() == list(range(70, 100))
+    assert demos["action_masks"].shape == (2500, 2)
+    assert "mean return 0.0250" in capsys.readouterr().out
+
+
+def test_record_refuses_what_cannot_fit(capsys):
+    policy = ppo.train(small(ppo, env_id="Wide-v0", total_timesteps=32)).run_dir / "policy.pt"
+    assert "fewer --episodes" in refusal(record, capsys, policy, "--episodes", "1e9")
+    assert not Path("demos.npz").exists()

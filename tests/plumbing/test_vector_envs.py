@@ -1,0 +1,85 @@
+"""Native vector envs, and envs in worker processes."""
+
+import re
+import subprocess
+from functools import partial
+
+import awkward_envs as envs
+import pytest
+from awkward_envs import LENGTH, WHOLE, brief, fit
+from processes import started
+from scripts import ANY_Q_LEARNER, EACH_FAMILY, EACH_LOOP, EACH_RUN, log_rows, over, refusal, words
+
+import bc
+
+
+def lengths(result):
+    return {row.get("episodic_length") for row in log_rows(result.run_dir)} - {None}
+
+
+@over(EACH_LOOP)
+@pytest.mark.parametrize("name", ["SameStep", "NoReset", "OnTensors", "OnlyNextStep"])
+def test_a_native_vector_env_is_used_only_where_it_gives_whole_episodes(script, name):
+    many = {"num_envs": 8, "eval_episodes": 8, "num_steps": 16, "total_timesteps": 160}
+    result = script.train(brief(script, env_id=f"awkward_envs:{name}-v0", **many))
+    assert result.eval_returns == [LENGTH] * 8
+    assert lengths(result) == (set() if script is bc else {LENGTH})
+
+
+@over(EACH_RUN)
+def test_an_unusable_vector_env_with_no_single_form_is_refused(script, capsys):
+    line = words(brief(script, env_id="awkward_envs:OnlySameStep-v0"))
+    message = refusal(script, capsys, *line)
+    assert "OnlySameStep-v0" in message and re.search("reset|next.step", message, re.IGNORECASE)
+
+
+@over(EACH_RUN)
+def test_an_env_fn_that_gives_a_vector_env_is_told_the_way(script):
+    with pytest.raises(script.InputError, match="vector_entry_point"):
+        script.train(brief(script), partial(envs.native, 2))
+
+
+@over(EACH_FAMILY)
+@pytest.mark.parametrize(("mode", "eval_every"), [("auto", 0), ("auto", 20), ("async", 0)])
+def test_an_env_that_can_be_open_only_once_is_trained_and_evaluated(script, mode, eval_every):
+    flags = {"num_envs": 1, "vector_mode": mode, "eval_every": eval_every}
+    result = fit(script, envs.Licensed, **flags)
+    assert result.eval_returns == WHOLE and (result.run_dir / "result.json").exists()
+    assert lengths(result) <= {LENGTH}
+    assert script.play(script.Args(evaluate=result.run_dir / "policy.pt"), envs.Licensed) == WHOLE
+
+
+THREADED = """
+import importlib, awkward_envs as envs
+for script in map(importlib.import_module, ["ppo", "dqn", "bc"]):
+    flags = {"threads": 2, "hidden_sizes": (256, 256), "vector_mode": "async", "eval_every": 24}
+    assert envs.fit(script, envs.Simulated, **flags).eval_returns == [envs.LENGTH] * 2
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.posix
+def test_workers_may_call_torch_after_the_learner_has_used_its_threads(monkeypatch):
+    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
+    with started("-c", THREADED, stderr=subprocess.PIPE, text=True) as process:
+        errors = process.communicate(timeout=90)[1]
+    assert process.returncode == 0, errors
+
+
+@pytest.mark.posix
+@over(ANY_Q_LEARNER)
+def test_no_worker_is_forked_once_the_replay_holds_data(script, monkeypatch):
+    def marked(method):
+        def call(*args):
+            envs.Early.late = True
+            return method(*args)
+
+        return call
+
+    for name in ("add", "load_state_dict"):
+        monkeypatch.setattr(script.Replay, name, marked(getattr(script.Replay, name)))
+    monkeypatch.setattr(envs.Early, "late", False)
+    first = fit(script, envs.Early, vector_mode="async")
+    envs.Early.late = False
+    args = script.Args(resume=first.run_dir, total_timesteps=96, eval_every=20)
+    assert first.eval_returns == script.train(args, envs.Early).eval_returns == WHOLE
