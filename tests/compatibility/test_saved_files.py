@@ -1,29 +1,37 @@
-"""What version 0.1.0 wrote still opens, acts as it did, resumes and is reported."""
+"""What versions 0.1.0 and 0.2.0 wrote still opens, acts as it did, resumes and is reported."""
 
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scripts import ROOT, log_rows, read, small
 from torch.testing import assert_close
+from waves import behaviour, parts_of
 
 import bc
 import ppo
-from benchmarks import report
-from tests.fixtures.format1.make import RUNS, behaviour, parts_of
+from benchmarks import report, tune
+from tests.fixtures.v0_1_0 import make as first
+from tests.fixtures.v0_2_0 import make as second
 
-FILES = ROOT / "tests" / "fixtures" / "format1"
+FILES = ROOT / "tests" / "fixtures" / "v0_1_0"
+ARCHIVE = ROOT / "tests" / "fixtures" / "v0_2_0" / "files.zip"
 EXPECTED = json.loads((FILES / "expected.json").read_text())
-each_run = pytest.mark.parametrize("name", RUNS)
+EXPECTED |= json.loads(zipfile.Path(ARCHIVE, "expected.json").read_text())
+each_run = pytest.mark.parametrize("name", [*first.RUNS, *second.RUNS])
 
 
 def copied(name):
     """Bring a run and its demonstrations here, and give its script and env_fn."""
-    shutil.copytree(FILES / name, name)
-    if name.startswith("bc"):
-        shutil.copy(FILES / f"{name}.npz", ".")
+    if name in second.RUNS:
+        shutil.unpack_archive(ARCHIVE)
+    else:
+        shutil.copytree(FILES / name, name)
+        if name.startswith("bc"):
+            shutil.copy(FILES / f"{name}.npz", ".")
     return parts_of(name)
 
 
@@ -73,7 +81,7 @@ def test_resumed_q_values_keep_their_units():
 
 
 def test_a_resumed_critic_keeps_its_step_size():
-    name = next(name for name in RUNS if name.startswith("ppo"))
+    name = next(name for name in first.RUNS if name.startswith("ppo"))
     script, env_fn = copied(name)
     script.train(script.Args(resume=name, total_timesteps=600), env_fn)
     assert read(f"{name}/checkpoint.pt")["args"]["critic_boost"] == 1 != ppo.Args().critic_boost
@@ -117,7 +125,7 @@ def test_a_results_folder_gives_the_same_figures():
     assert Path("results/curves.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("name", [name for name in RUNS if "dqn" in name])
+@pytest.mark.parametrize("name", [name for name in first.RUNS if "dqn" in name])
 def test_q_values_stay_as_they_were_when_reward_scaling_is_turned_on(name):
     script, env_fn = copied(name)
     flags = {"scale_rewards": True, "total_timesteps": 600, "learning_rate": 1e-12}
@@ -128,3 +136,49 @@ def test_q_values_stay_as_they_were_when_reward_scaling_is_turned_on(name):
     assert_behaves_as_recorded(after, name)
     after.agent.load_state_dict(read(FILES / name / "policy.pt")["weights"])
     assert_behaves_as_recorded(after, name)
+
+
+@pytest.mark.parametrize("name", ["dqn-frames", "ppo-frames"])
+def test_a_resumed_run_sees_frames_as_it_did(name):
+    script, env_fn = copied(name)
+    args = script.Args(resume=name, total_timesteps=600, learning_rate=1e-12)
+    outputs = behaviour(script.train(args, env_fn).policy, env_fn())["outputs"]
+    np.testing.assert_allclose(outputs, EXPECTED[name]["outputs"], rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["dueling_noisy_dqn-vector", "ppo-box"])
+def test_a_best_policy_scores_as_recorded(name):
+    script, env_fn = copied(name)
+    best = max(row["eval_return"] for row in log_rows(name) if "eval_return" in row)
+    returns = script.play(script.Args(evaluate=f"{name}/best.pt"), env_fn)
+    assert np.mean(returns) == pytest.approx(best, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", second.MINIMAL)
+def test_a_minimal_scripts_weights_give_the_same_outputs(name):
+    shutil.unpack_archive(ARCHIVE)
+    recorded = json.loads(Path(f"minimal-{name}/outputs.json").read_text())
+    outputs = second.minimal_outputs(name, f"minimal-{name}/weights.pt")
+    np.testing.assert_allclose(outputs, recorded, rtol=1e-4, atol=1e-5)
+
+
+def test_a_search_keeps_its_winner_and_its_runs_and_goes_on():
+    def results():
+        return {path: path.stat().st_mtime_ns for path in Path("search").rglob("result.json")}
+
+    def best():
+        return json.loads(Path("search/best.json").read_text())
+
+    pytest.importorskip("optuna")
+    shutil.unpack_archive(ARCHIVE)
+    winner, written = best(), results()
+    Path("search/best.json").unlink()
+    assert tune.main([*second.SEARCH, "--trials", "3"]) == 0
+    assert results() == written and best().keys() >= winner.keys()
+    for key in ("flags", "trial", "value", "verdict"):
+        assert best()[key] == winner[key], key
+    assert best()["fresh"][0]["returns"] == winner["fresh"][0]["returns"]
+
+    assert tune.main([*second.SEARCH, "--trials", "5"]) == 0
+    assert len(list(Path("search/runs").rglob("result.json"))) == 5
+    assert results().items() >= written.items() and best()["value"] >= winner["value"]
