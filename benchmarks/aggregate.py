@@ -3,14 +3,13 @@
 import math
 from collections.abc import Sequence
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
+from ._contract import Json
 from .common import UsageError, require
 from .stats import chance_better, interval, pooled_iqm, pooled_verdict
 
-Json = dict[str, Any]
 UNMEASURED = {"return": None, "reason": "random play is not measured; run compare again to add it"}
 
 

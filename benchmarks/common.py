@@ -1,18 +1,21 @@
 """What the harness's commands share: finding scripts, reading flags and reporting bad input."""
 
-import importlib.util
+import importlib
 import json
 import os
+import shlex
+import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args, get_type_hints
 
 import filelock
 import tyro
 
+from ._modules import module_name
 from .execute import is_running
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -68,14 +71,8 @@ def return_format(value: float) -> str:
 
 def import_script(name: str) -> ModuleType:
     path = script_path(name).resolve()
-    key = f"onefile_rl_script_{abs(hash(path))}"
-    if key not in sys.modules:
-        spec = importlib.util.spec_from_file_location(key, path)
-        if spec is None or spec.loader is None:
-            raise UsageError(f"{name} is not a Python file")
-        sys.modules[key] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[key])
-    return sys.modules[key]
+    require(path.suffix == ".py", f"{name} is not a Python file")
+    return importlib.import_module(module_name(path))
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -109,10 +106,50 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def _split(text: str) -> list[str]:
+    """The words of a command line. On Windows a backslash escapes only a double quote."""
+    if sys.platform != "win32":
+        return shlex.split(text)
+    lexer = shlex.shlex(text.replace('\\"', '\0"'), posix=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    lexer.escape = "\0"
+    return [word.replace("\0", "\\") for word in lexer]
+
+
+def _join(words: Sequence[str]) -> str:
+    """A command line that this system's shell reads as these words."""
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def _merge_lists(kind: type, words: Sequence[str]) -> list[str]:
+    """Turn --algos A --algos B into --algos A B, for every flag that takes a list."""
+    hints = get_type_hints(kind)
+    lists: dict[str, list[str]] = {}
+    groups: list[list[str]] = [[]]
+    group = groups[0]
+    for word in words:
+        flag, _, value = word.partition("=")
+        name = flag.removeprefix("--").replace("-", "_")
+        if not flag.startswith("--"):
+            group.append(word)
+        elif ... in get_args(hints.get(name)):
+            if name not in lists:
+                lists[name] = [flag]
+                groups.append(lists[name])
+            group = lists[name]
+            group += [value] if value else []
+        else:
+            group = [word]
+            groups.append(group)
+    return [word for group in groups for word in group]
+
+
 def run_command(kind: type[T], action: Callable[[T], int], argv: list[str] | None = None) -> int:
     """Parse the flags into kind, run the action, and give the exit status."""
     try:
-        return action(tyro.cli(kind, args=argv))
+        words = _merge_lists(kind, sys.argv[1:] if argv is None else argv)
+        return action(tyro.cli(kind, args=words))
     except (UsageError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

@@ -3,6 +3,7 @@
 python -m benchmarks.compare --algos ppo dqn "ppo --gamma 0.9" my_ppo.py --env-ids CartPole-v1
 """
 
+import json
 import shlex
 import signal
 import subprocess
@@ -10,12 +11,14 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
 from tqdm import tqdm
 
+from . import _contract, _inputs
+from ._contract import ENV_FLAGS, Json
 from .aggregate import parse_references
 from .common import (
     FORMAT_VERSION,
@@ -39,7 +42,7 @@ from .summary import read_plan
 
 EXPERT_EPISODES = 10
 MOST_RUNS = 100_000
-ENV_FLAGS = ("--env-kwargs", "--max-episode-steps", "--vector-mode")
+_CUT_SHORT = "recording the expert was cut short"
 
 
 @dataclass
@@ -61,6 +64,8 @@ class Args:
     files: tuple[Path, ...] = ()  # more files below the current folder that the runs need
     # ENV=RETURN: the return that scores 1 over several envs, in place of the env's threshold
     references: tuple[str, ...] = field(default=(), kw_only=True)
+    # arguments for the envs of all entries, as JSON; an entry's own are laid over them
+    env_kwargs: str | None = field(default=None, kw_only=True)
 
 
 def check(args: Args) -> None:
@@ -86,9 +91,29 @@ def env_flags(entry: Entry) -> list[str]:
     return [word for pair in pairs if pair[0] in ENV_FLAGS for word in pair]
 
 
+def _read_kwargs(text: str) -> Json:
+    try:
+        kwargs = json.loads(text)
+    except ValueError as error:
+        raise UsageError(f"--env-kwargs takes a JSON object, not {text}: {error}") from error
+    require(isinstance(kwargs, dict), f"--env-kwargs takes a JSON object, not {text}")
+    return kwargs
+
+
+def _with_env_kwargs(entry: Entry, shared: str | None) -> Entry:
+    if shared is None:
+        return entry
+    kwargs = _read_kwargs(shared)
+    known = _contract.flags_of(entry.path, entry.source)
+    remedy = "register the env with these arguments, or use a complete script"
+    require(not known or "env-kwargs" in known, f"{entry.label} has no --env-kwargs: {remedy}")
+    kwargs |= _read_kwargs(dict(pairwise(env_flags(entry))).get("--env-kwargs", "{}"))
+    return replace(entry, flags=(*entry.flags, "--env-kwargs", json.dumps(kwargs, sort_keys=True)))
+
+
 def plan(args: Args, entries: list[Entry] | None = None) -> tuple[list[Job], dict[Path, Job]]:
     """The jobs to compare, and by their folders the experts that some of them clone."""
-    entries = entries or list(map(Entry.parse, args.algos))
+    entries = entries or [_with_env_kwargs(Entry.parse(x), args.env_kwargs) for x in args.algos]
     jobs, experts = [], {}
     episodes = ["--eval-episodes", str(args.eval_episodes)]
     every = max(1, args.total_timesteps // args.evaluations)
@@ -136,7 +161,7 @@ def write_plan(args: Args, jobs: list[Job]) -> None:
         }
         for job in jobs
     ]
-    names = ("total_timesteps", "evaluations", "eval_episodes", "preset")
+    names = ("total_timesteps", "evaluations", "eval_episodes", "preset", "time_limit")
     settings = {name: getattr(args, name) for name in names}
     if len(envs) > 1:
         flags = env_flags(jobs[0].entry)
@@ -157,12 +182,27 @@ def record_demos(expert: Job) -> str:
         return ""
     if outcome["status"] != "finished":
         return f"the PPO expert {outcome['status']}: {outcome['reason']}"
+    draft = expert.folder / "draft.npz"
     home = ROOT if __package__ == "benchmarks" else ROOT.parent
     start = f"import sys; sys.path.append({str(home)!r}); from {__package__}.record import main"
-    flags = [expert.folder / "run" / "policy.pt", "--episodes", EXPERT_EPISODES, "--out", demos]
+    flags: list[object] = [
+        expert.folder / "run" / "policy.pt",
+        "--script",
+        expert.folder / "script.py",
+    ]
+    flags += ["--episodes", EXPERT_EPISODES, "--out", draft, "--overwrite"]
     command = [sys.executable, "-c", f"{start}; sys.exit(main())", *map(str, flags)]
+    stamps = {path: _inputs.stamp(path) for path in expert._digests}
     done = subprocess.run(command, capture_output=True, text=True)
-    return f"recording the expert failed: {done.stderr.strip()[-300:]}" if done.returncode else ""
+    touched = next((path for path, old in stamps.items() if _inputs.stamp(path) != old), None)
+    if name := touched or _inputs.edited(expert._digests):
+        return f"{_CUT_SHORT}: {name} changed after the command began"
+    if cause := _contract.outside_cause(done.returncode, done.stderr):
+        return f"{_CUT_SHORT}: {cause}"
+    if done.returncode:
+        return f"recording the expert failed: {done.stderr.strip()[-300:]}"
+    draft.replace(demos)
+    return ""
 
 
 @contextmanager
@@ -220,6 +260,7 @@ def carry_out(args: Args, jobs: list[Job], experts: dict[Path, Job]) -> int:
             if reason := problems[experts[job.folder].folder]:
                 job.prepare()
                 waits = read_outcome(experts[job.folder].folder)["status"] == "unfinished"
+                waits |= reason.startswith(_CUT_SHORT)
                 outcome = {"status": "unfinished" if waits else "failed", "reason": reason}
                 write_json(job.folder / "outcome.json", outcome)
             else:

@@ -9,30 +9,38 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from ._contract import CANNOT_PAIR as CANNOT_PAIR
+from ._contract import has_result, outside_cause, refusal, resume_flags
+from ._inputs import edited, touched, unwatch, watch
+
 GRACE_SECONDS = 60  # for a stopped run to write its checkpoint
-CANNOT_PAIR = "needs discrete actions"  # how a script refuses an env's actions
 
 # Runs a script, and sends it SIGTERM once its standard input closes. That is how it is stopped, and
 # it also happens when the parent is killed, so no run outlives its harness. The pipe is first
 # moved off standard input: on Windows, a read that waits there hangs the import of numpy.
 # The run holds a lock on its output for as long as it lives, which is_running tests.
+# If it meets a file-size limit, its exit status says so, whatever error a library makes of that.
+# Its path starts with the folders in its first word, a line each, and ends with the current one.
 LAUNCHER = """
-import contextlib, os, runpy, signal, sys, threading
+import atexit, contextlib, os, runpy, signal, sys, threading
 with contextlib.suppress(AttributeError, OSError):
     os.lockf(1, os.F_TLOCK, 0)
+with contextlib.suppress(AttributeError):
+    signal.signal(signal.SIGXFSZ, lambda number, _: atexit.register(os._exit, 128 + number))
+sys.stdout.reconfigure(line_buffering=True)
 lifeline = os.dup(0)
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 def watch():
     os.read(lifeline, 1)
     signal.raise_signal(signal.SIGTERM)
 threading.Thread(target=watch, daemon=True).start()
-sys.path.append(sys.argv[1])
+sys.path[:] = [*sys.argv[1].splitlines(), *sys.path, os.getcwd()]
 del sys.argv[:2]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
@@ -44,7 +52,7 @@ def read_outcome(folder: Path) -> dict[str, str]:
         outcome = json.loads((folder / "outcome.json").read_text())
     except (OSError, ValueError):
         outcome = {"status": "unfinished", "reason": ""}
-    whole = outcome["status"] != "finished" or (folder / "run" / "result.json").exists()
+    whole = outcome["status"] != "finished" or has_result(folder / "run")
     return outcome if whole else {"status": "unfinished", "reason": "result.json is missing"}
 
 
@@ -59,21 +67,70 @@ def is_running(folder: Path) -> bool:
     return False
 
 
-def set_aside_if_failed(folder: Path) -> None:
-    """A failed run starts anew: resuming until it passes would hide an unlucky seed."""
-    if read_outcome(folder)["status"] != "failed":
-        return
-    names = (folder.with_name(f"{folder.name}.failed-{number}") for number in count(1))
+def _write_outcome(folder: Path, status: str, reason: str) -> None:
+    (folder / "outcome.json").write_text(json.dumps({"status": status, "reason": reason}))
+
+
+def _set_aside(folder: Path, why: str) -> None:
+    names = (folder.with_name(f"{folder.name}.{why}-{number}") for number in count(1))
     aside = folder.rename(next(name for name in names if not name.exists()))
     folder.mkdir()
     shutil.copy(aside / "script.py", folder)
+
+
+def set_aside_if_failed(folder: Path) -> None:
+    """A failed run starts anew: resuming until it passes would hide an unlucky seed."""
+    if read_outcome(folder)["status"] == "failed":
+        _set_aside(folder, "failed")
+
+
+def _note_change(folder: Path, name: str) -> None:
+    _write_outcome(folder, "unfinished", f"{name} changed after the command began")
+
+
+def _set_aside_if_touched(folder: Path) -> bool:
+    """A run starts anew if an input was written to under it: nobody knows which text it read."""
+    name = touched(folder)
+    if name:
+        _set_aside(folder, "changed")
+        _note_change(folder, name)
+    unwatch(folder)
+    return bool(name)
+
+
+def _seconds_spent(folder: Path) -> float:
+    """How long a run has been going, over all of its starts."""
+    try:
+        return float((folder / "seconds.txt").read_text())
+    except (OSError, ValueError):
+        return 0.0
+
+
+class _Clock:
+    """Adds up a run's seconds on disk, so that no stop or kill gives it a fresh time limit."""
+
+    def __init__(self, folder: Path, spent: float) -> None:
+        self.folder = folder
+        self.zero = time.monotonic() - spent
+        self.save()
+
+    def save(self) -> None:
+        self.saved_at = time.monotonic()
+        with suppress(OSError):  # a full disk is for the run to report
+            draft = self.folder / "seconds.tmp"
+            draft.write_text(str(self.saved_at - self.zero))
+            draft.replace(self.folder / "seconds.txt")
+
+    def tick(self) -> None:
+        if time.monotonic() > self.saved_at + 1:
+            self.save()
 
 
 def start_process(words: list[str], output: Path, cwd: Path) -> subprocess.Popen:
     """Start the launcher in a new interpreter."""
     with output.open("wb") as file:
         return subprocess.Popen(
-            [sys.executable, "-c", LAUNCHER, *words],
+            [sys.executable, "-P", "-c", LAUNCHER, *words],
             stdin=subprocess.PIPE,
             stdout=file,
             stderr=file,
@@ -108,6 +165,20 @@ def cause_in(output: list[str]) -> str:
     return " ".join([line for line in lines if line][1:3])
 
 
+def _judge(folder: Path, returncode: int, ended: str, time_limit: float | None) -> tuple[str, str]:
+    """The status and reason of a run that has exited. ended is what wait gave."""
+    lines = (folder / "output.txt").read_text(errors="replace").strip().splitlines() or [""]
+    if returncode == 0 and has_result(folder / "run"):
+        return "finished", ""
+    if ended:
+        return ended, f"after {time_limit:g} s" if ended == "timed out" else ""
+    if reason := outside_cause(returncode, lines[-1]):
+        return "unfinished", reason
+    if reason := refusal(returncode, lines[-1]):
+        return "skipped", reason
+    return "failed", f"exit {returncode}: {cause_in(lines)}"
+
+
 def execute(
     folder: Path,
     flags: Sequence[str],
@@ -116,35 +187,49 @@ def execute(
     cwd: Path,
     imports: Path,
     start: Callable[[list[str], Path, Path], Any] = start_process,
+    *,
+    digests: Mapping[Path, bytes] = {},
+    more_imports: Sequence[Path] = (),
 ) -> None:
-    """Run or resume folder/script.py, with imports on its path, and write folder/outcome.json."""
+    """Run or resume folder/script.py, with imports on its path, and write folder/outcome.json.
+
+    The run is kept only if the files in digests had those contents from its start to its end.
+    """
     if stop():
         return
     run = folder.resolve() / "run"
     set_aside_if_failed(folder)
-    if (run / "checkpoint.pt").exists():
-        demos = [i for i, word in enumerate(flags) if word == "--demos"]
-        line = ["--resume", str(run), *(flags[demos[-1] : demos[-1] + 2] if demos else [])]
-    else:
-        shutil.rmtree(run, ignore_errors=True)
-        line = [*flags, "--run-dir", str(run)]
+    resume = resume_flags(run, flags)
+    spent = _seconds_spent(folder) if resume else 0.0
+    if time_limit and spent >= time_limit:
+        return _write_outcome(folder, "timed out", f"after {time_limit:g} s")
+    watch(folder, digests)
+    if name := edited(digests):
+        unwatch(folder)
+        return _note_change(folder, name)
     (folder / "outcome.json").unlink(missing_ok=True)
-    words = [str(imports), str(run.with_name("script.py")), *line]
-    process = start(words, folder / "output.txt", cwd)
-    ended = wait(process, time_limit, stop)
+    if not resume:
+        shutil.rmtree(run, ignore_errors=True)
 
-    lines = (folder / "output.txt").read_text(errors="replace").strip().splitlines() or [""]
-    if process.returncode == 0 and (run / "result.json").exists():
-        status, reason = "finished", ""
-    elif ended:
-        status, reason = ended, f"after {time_limit:g} s" if ended == "timed out" else ""
-    elif process.returncode != 0 and CANNOT_PAIR in lines[-1]:
-        status, reason = "skipped", lines[-1].removeprefix("error: ")
-    elif os.strerror(errno.ENOSPC) in lines[-1]:
-        status, reason = "unfinished", "the disk is full"
-    else:
-        status, reason = "failed", f"exit {process.returncode}: {cause_in(lines)}"
-    (folder / "outcome.json").write_text(json.dumps({"status": status, "reason": reason}))
+    line = resume or [*flags, "--run-dir", str(run)]
+    folders = "\n".join(str(path.resolve()) for path in (imports, *more_imports))
+    words = [folders, str(run.with_name("script.py")), *line]
+    try:
+        process = start(words, folder / "output.txt", cwd)
+    except (ChildProcessError, BrokenPipeError) as error:
+        return _write_outcome(folder, "unfinished", str(error))
+    clock = _Clock(folder, spent)
+
+    def tick_and_ask() -> bool:
+        clock.tick()
+        return stop()
+
+    ended = wait(process, time_limit and time_limit - spent, tick_and_ask)
+    clock.save()
+    if stop() and not ended:  # a signal to all processes may have ended the run first
+        ended = "unfinished"
+    if not _set_aside_if_touched(folder):
+        _write_outcome(folder, *_judge(folder, process.returncode, ended, time_limit))
 
 
 def pack(folder: Path) -> dict[str, bytes]:
@@ -169,6 +254,7 @@ def execute_remotely(
     flags: list[str],
     limit: float | None,
     event: str,
+    imports: str = "",
 ) -> dict[str, bytes]:
     """On a dask worker: take a job's folder and input files, run it, and give its folder back."""
     from distributed import Event, get_worker
@@ -186,5 +272,5 @@ def execute_remotely(
         cwd.mkdir()
         unpack(job, folder)
         unpack(inputs, cwd)
-        execute(folder, flags, limit, stop, cwd, cwd)
+        execute(folder, flags, limit, stop, cwd, cwd / imports, more_imports=[cwd])
         return pack(folder)

@@ -7,17 +7,19 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
-from .common import UsageError, require, script_path
-from .execute import set_aside_if_failed
+from . import _contract, _inputs, _modules
+from ._contract import SET_BY_HARNESS
+from .common import UsageError, _split, require, script_path
+from .execute import _set_aside_if_touched, set_aside_if_failed
 
-SET_BY_HARNESS = ("env-id", "seed", "total-timesteps", "eval-every", "eval-episodes", "run-dir")
+_FIRST_SEEN: dict[Path, bytes] = {}  # the digests of the env modules that this process imported
 
 
 @dataclass(frozen=True)
@@ -33,19 +35,17 @@ class Entry:
     @classmethod
     def parse(cls, text: str) -> "Entry":
         try:
-            name, *flags = [text] if os.path.isfile(text) else shlex.split(text)
+            name, *flags = [text] if os.path.isfile(text) else _split(text)
         except ValueError as error:
             raise UsageError(f"cannot read the entry {text!r}: {error}") from error
         flags = [part for x in flags for part in (x.split("=", 1) if x.startswith("--") else [x])]
         flags = [os.path.expanduser(word) for word in flags]  # no shell sees inside an entry
+        reserved = [f"--{flag}" for flag in (*SET_BY_HARNESS, *_contract.NOT_TRAINING)]
         for word in flags:
-            fixed = word.replace("_", "-") in [
-                f"--{x}" for x in (*SET_BY_HARNESS, "resume", "evaluate")
-            ]
+            fixed = word.replace("_", "-") in reserved
             require(not fixed, f"{text!r}: the harness sets {word}, the same for every entry")
         source = script_path(name).read_bytes()
-        declared = re.search(rb'^ALGORITHM = "(\w+)"', source, re.MULTILINE)
-        algorithm = declared[1].decode() if declared else ""
+        algorithm = _contract.algorithm_of(source)
         return cls(text, script_path(name).resolve(), source, algorithm, tuple(flags))
 
     def with_flags(self, label: str, flags: str) -> "Entry":
@@ -53,7 +53,7 @@ class Entry:
 
     @property
     def clones(self) -> bool:
-        return b"\n    demos: " in self.source
+        return _contract.clones(self.path, self.source, self.flags)
 
     @property
     def files(self) -> list[Path]:
@@ -84,10 +84,12 @@ class Job:
     files: list[Path]  # those in the current folder that the run imports or opens
     folder: Path
     dropped: bool = False  # set it to stop this job alone, if it runs on this machine
+    _digests: dict[Path, bytes] = field(default_factory=dict, kw_only=True)  # of its inputs
 
     def prepare(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         (self.folder / "script.py").write_bytes(self.entry.source)
+        _set_aside_if_touched(self.folder)  # if its last harness was killed, and could not look
         set_aside_if_failed(self.folder)
 
 
@@ -95,14 +97,34 @@ def slug(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:60] or "unnamed"
 
 
+def _top_module(env_id: str) -> str:
+    return env_id.partition(":")[0].partition(".")[0]
+
+
 def local_modules(env_id: str) -> list[Path]:
     """The source of the env's module or package, if it lies in the current folder."""
-    if ":" not in env_id:
-        return []
-    top = env_id.partition(":")[0].partition(".")[0]
-    return [
-        path for path in [Path(f"{top}.py"), *sorted(Path(top).rglob("*.py"))] if path.is_file()
-    ]
+    return _modules.files_of(_top_module(env_id), Path()) if ":" in env_id else []
+
+
+def _env_modules(env_id: str) -> list[Path]:
+    """Those, and then the other modules in the current folder that they import."""
+    own = local_modules(env_id)
+    imported = _modules.reachable([_top_module(env_id)], Path()) if own else []
+    return list(dict.fromkeys([*own, *imported]))
+
+
+def _script_modules(entry: Entry, env_id: str) -> list[Path]:
+    """The modules beside the script that it imports, or that would shadow those of a local env."""
+    names = set(_modules.imported_names(entry.source))
+    if entry.path.parent != Path.cwd():
+        names |= {Path(path.parts[0]).stem for path in _env_modules(env_id)}
+    return _modules.reachable(names, entry.path.parent)
+
+
+def _edited_since_import(env_id: str) -> str:
+    """A module of the env that this process holds in an older form, if any."""
+    paths = (path.resolve() for path in _env_modules(env_id))
+    return _inputs.edited({path: _FIRST_SEEN[path] for path in paths if path in _FIRST_SEEN})
 
 
 def threshold_of(env_id: str) -> float | None:
@@ -114,6 +136,8 @@ def threshold_of(env_id: str) -> float | None:
         if module:
             if os.getcwd() not in sys.path:
                 sys.path.append(os.getcwd())
+            for path in _env_modules(env_id):
+                _FIRST_SEEN.setdefault(path.resolve(), _inputs.digest(path))
             importlib.import_module(module)
         namespace, bare, version = parse_env_id(name)
         if version is None:
@@ -123,22 +147,23 @@ def threshold_of(env_id: str) -> float | None:
         raise UsageError(f"--env-ids {env_id}: {error}") from error
 
 
+def _short_hash(text: bytes, digests: Iterable[bytes]) -> str:
+    return hashlib.sha256(text + b"".join(digests)).hexdigest()[:12]
+
+
 def fingerprint(text: bytes, files: Sequence[Path]) -> str:
-    digest = hashlib.sha256(text)
-    for path in files:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:12]
+    return _short_hash(text, map(_inputs.digest, files))
 
 
 def make_job(
     out: Path, entry: Entry, env_id: str, seed: int, flags: Sequence[str], files: Sequence[Path]
 ) -> Job:
     flags = ["--threads", "1", *flags, *entry.flags, "--env-id", env_id, "--seed", str(seed)]
-    files = [*local_modules(env_id), *files]
+    files = [*_env_modules(env_id), *files]
+    inputs = [*files, *entry.files, *_script_modules(entry, env_id)]
+    digests = {path: _inputs.digest(path) for path in inputs}
     portable = [word.removeprefix(str(out / "runs")) for word in flags]  # the folder may move
     text = json.dumps([entry.label, portable]).encode() + entry.source
-    name = f"seed{seed}-{fingerprint(text, [*files, *entry.files])}"
-    return Job(
-        entry, env_id, seed, flags, files, out / "runs" / slug(env_id) / slug(entry.label) / name
-    )
+    name = f"seed{seed}-{_short_hash(text, (digests[path] for path in inputs))}"
+    folder = out / "runs" / slug(env_id) / slug(entry.label) / name
+    return Job(entry, env_id, seed, flags, files, folder, _digests=digests)

@@ -13,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 
 from .common import import_script, write_json
-from .jobs import fingerprint, local_modules, slug
+from .jobs import _edited_since_import, _env_modules, fingerprint, slug
 
 EPISODES = 100
 STEPS = 30_000  # after this many, no new episode starts
@@ -70,9 +70,9 @@ def random_play(
     out: Path, env_id: str, env_flags: Sequence[str], files: Sequence[Path]
 ) -> dict[str, Any]:
     """Its return, measured once for a results folder, or else the reason why it has none."""
-    digest = fingerprint(
-        json.dumps([env_id, *env_flags]).encode(), [*local_modules(env_id), *files]
-    )
+    text = json.dumps([env_id, *env_flags]).encode()
+    inputs = [*_env_modules(env_id), *files]
+    digest = fingerprint(text, inputs)
     path = out / "random" / f"{slug(env_id)}-{digest}.json"
     if not path.exists():
         try:
@@ -81,6 +81,8 @@ def random_play(
             return {"return": None, "reason": f"random play failed: {error!r}"}
         if not math.isfinite(measured):
             return {"return": None, "reason": f"random play returned {measured}"}
+        if _edited_since_import(env_id) or fingerprint(text, inputs) != digest:
+            return {"return": None, "reason": "its files changed after the command began"}
         path.parent.mkdir(parents=True, exist_ok=True)
         write_json(path, {"return": measured})
     return json.loads(path.read_text())

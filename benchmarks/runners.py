@@ -12,9 +12,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from . import execute
+from . import _contract, _inputs, execute
 from .common import UsageError, write_json
-from .jobs import Job, files_named
+from .jobs import Job, _script_modules, files_named
 from .warm import Starter
 
 CAN_FORK = sys.platform == "linux"  # Windows cannot, and macOS's system libraries may crash
@@ -50,6 +50,8 @@ class Cores:
                 Path(),
                 job.entry.path.parent,
                 starter.start if CAN_FORK else execute.start_process,
+                digests=job._digests,
+                more_imports=[Path()] if job.files else [],  # ahead of any installed namesake
             )
         finally:
             self.starters.put(starter)
@@ -69,9 +71,18 @@ class Cores:
             self.starters.get().close()
 
 
+def _script_home(job: Job) -> Path:
+    """Where the script's neighbours lie on another machine, below the run's current folder."""
+    home = job.entry.path.parent
+    return home.relative_to(Path.cwd()) if home.is_relative_to(Path.cwd()) else Path("script-files")
+
+
 def luggage(job: Job) -> tuple[dict[str, bytes], list[str]]:
     """The files that a job needs on another machine, and its flags as they read there."""
     inputs, flags = {path.as_posix(): path.read_bytes() for path in job.files}, list(job.flags)
+    for path in _script_modules(job.entry, job.env_id):
+        there = _script_home(job) / path.relative_to(job.entry.path.parent)
+        inputs[there.as_posix()] = path.read_bytes()
     for i, word in enumerate(job.flags):
         flag = job.flags[i - 1].replace("_", "-")
         if flag in ("--demos", "--init-from") and os.path.exists(word):
@@ -91,7 +102,8 @@ class Cluster:
         except ImportError as error:
             message = '--scheduler needs a package: pip install "dask[distributed]"'
             raise UsageError(message) from error
-        cloudpickle.register_pickle_by_value(execute)  # workers need not have the harness
+        for module in (execute, _contract, _inputs):  # workers need not have the harness
+            cloudpickle.register_pickle_by_value(module)
         try:
             self.client = distributed.Client(scheduler, timeout=10)
         except (OSError, ValueError) as error:
@@ -114,8 +126,11 @@ class Cluster:
         if not self.connected():
             raise UsageError("the scheduler was lost; the same command goes on from here")
         arguments = (execute.pack(job.folder), *luggage(job), self.time_limit, self.event.name)
+        if name := _inputs.edited(job._digests):
+            raise UsageError(f"{name} changed after the command began: run it again")
+        imports = _script_home(job).as_posix()
         # Equal calls would share one task unless they are marked as impure.
-        self.waiting[self.client.submit(self.remote, *arguments, pure=False)] = job
+        self.waiting[self.client.submit(self.remote, *arguments, imports, pure=False)] = job
 
     def ended(self) -> Iterator[Job]:
         """Wait a moment, and yield the jobs whose folders are back or will never be."""

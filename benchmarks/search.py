@@ -1,7 +1,7 @@
 """Runs the trials of an Optuna study as the harness's jobs, and scores and prunes them."""
 
-import json
 import math
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +11,9 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import FrozenTrial, TrialState
 
-from . import compare
-from .aggregate import Json, scores_of
+from . import _contract, _inputs, compare
+from ._contract import Json
+from .aggregate import scores_of
 from .common import require
 from .execute import read_outcome
 from .jobs import Job
@@ -25,6 +26,7 @@ NAME = "tune"
 ENDED = (TrialState.COMPLETE, TrialState.PRUNED)
 WORST = -math.inf  # the value of a trial that diverged, crashed or timed out
 FIRST_TRIALS = 5  # so many are completed before any is pruned
+_MOST_KILLS = 3  # a trial whose runs are killed so often is taken to need too much memory
 
 
 def open_journal(path: Path) -> JournalStorage:
@@ -40,7 +42,7 @@ def evaluations_so_far(job: Job, budget: compare.Args) -> list[float]:
     """A run's return at each of the budget's evaluation points that it has passed."""
     try:
         lines = (job.folder / "run" / "metrics.jsonl").read_text().split("\n")[:-1]
-        rows = [row for row in map(json.loads, lines) if "eval_return" in row]
+        rows = _contract.evaluations(lines)
     except (OSError, ValueError):  # not written yet, or being written anew
         return []
     every = max(1, budget.total_timesteps // budget.evaluations)
@@ -74,14 +76,16 @@ class Search:
         self.space = space
         self.prune = prune and not budget.scheduler  # a remote run's log comes back at its end
         self.scales: dict[str, Json] = {}  # with none, a trial's value is its return
+        self._digests: dict[Path, bytes] = {}  # of each input, as the search first saw it
+        self.jobs_of(0, "")
         self.storage = open_journal(budget.out / "study.log")
         self.study = self.open_study()
         if not self.scored():  # it has found nothing, perhaps for a cause that is now mended
             optuna.delete_study(study_name=NAME, storage=self.storage)
             self.study = self.open_study()
             self.study.set_user_attr("settings", settings)
-        began = self.study.user_attrs["settings"]
-        changed = " and ".join(name for name in settings if began.get(name) != settings[name])
+        began = settings | self.study.user_attrs["settings"]  # an older search noted fewer
+        changed = " and ".join(name for name in settings if began[name] != settings[name])
         require(
             not changed, f"--out {budget.out} holds a search with other {changed}: name another"
         )
@@ -94,7 +98,6 @@ class Search:
             storage=self.storage,
             study_name=NAME,
             direction="maximize",
-            pruner=optuna.pruners.MedianPruner(FIRST_TRIALS),
             load_if_exists=True,
         )
 
@@ -113,18 +116,27 @@ class Search:
     def enqueue(self, trials: int) -> int:
         """Line up the defaults, and a grid if it is small. Gives the number of trials to run."""
         grid = self.space.grid(trials - 1)
+        known = {frozenset(point.items()) for point in self.points()}
         for point in [self.space.defaults, *grid]:
-            if point not in self.points():
+            if frozenset(point.items()) not in known:
                 self.study.enqueue_trial(point)
         return len(self.study.trials) if grid else trials
 
     def points(self) -> list[Json]:
         return [x.system_attrs.get("fixed_params", x.params) for x in self.study.trials]
 
+    def _require_same_inputs(self, jobs: list[Job]) -> None:
+        """Trials compare only if all of them read the same files."""
+        for job in jobs:
+            self._digests = job._digests | self._digests
+        name = _inputs.edited(self._digests)
+        require(not name, f"{name} changed after the search began: undo that, or use another --out")
+
     def jobs_of(self, number: int, flags: str) -> list[Job]:
         """A trial's runs, seed by seed, so that every env is seen before any is repeated."""
         entry = self.space.entry.with_flags(f"trial {number}", flags)
         jobs = sorted(compare.plan(self.budget, [entry])[0], key=lambda job: job.seed)
+        self._require_same_inputs(jobs)
         return [job for job in jobs if not self.scales or job.env_id in self.scales]
 
     def value(self, jobs: list[Job], returns: list[float]) -> float:
@@ -156,7 +168,11 @@ class Search:
         # The same flags on the same seeds give the same runs, so a repeated point is not run again.
         same = (x for x in self.ended() if x.params == trial.params and trial.number)
         if twin := next((x for x in same if x.state == TrialState.COMPLETE), None):
-            return Attempt(trial, self.jobs_of(twin.number, twin.user_attrs["flags"]))
+            jobs = self.jobs_of(twin.number, twin.user_attrs["flags"])
+            if twin.value != WORST:
+                self.submit(jobs, runner)  # any whose folder is gone
+            trial.set_user_attr("kills", twin.user_attrs.get("kills", 0))
+            return Attempt(trial, jobs)
         jobs = self.jobs_of(trial.number, flags)
         self.submit(jobs, runner)
         reported = self.study.get_trials(deepcopy=False)[trial.number].last_step
@@ -176,7 +192,7 @@ class Search:
             finals.append(run["return"])
 
     def watch(self, attempt: Attempt, running: bool) -> None:
-        """Show the pruner the new evaluations, and stop the trial's runs if it is hopeless."""
+        """Note the new evaluations, and stop the trial's runs if it is hopeless."""
         news = list(self.progress(attempt.jobs))[attempt.reported :]
         # It is judged once it is halfway on its last env: the first alone may be its weakest.
         envs = len(attempt.jobs) // self.budget.seeds
@@ -185,9 +201,26 @@ class Search:
             if attempt.reported >= (envs - 0.5) * self.budget.evaluations:
                 attempt.trial.report(self.value(attempt.jobs, returns), attempt.reported)
         early = running and attempt.reported < len(attempt.jobs) * self.budget.evaluations
-        if self.prune and news and early and attempt.trial.number and attempt.trial.should_prune():
+        if self.prune and news and early and attempt.trial.number and self._is_behind(attempt):
             attempt.pruned = True
             attempt.drop()
+
+    def _is_behind(self, attempt: Attempt) -> bool:
+        """Optuna's median rule, which would count the trials that crashed as completed ones."""
+        own = self.study.get_trials(deepcopy=False)[attempt.trial.number].intermediate_values
+        curves = [trial.intermediate_values for trial in self.scored()]
+        others = [curve[attempt.reported] for curve in curves if attempt.reported in curve]
+        if len(curves) < FIRST_TRIALS or not own or not others:
+            return False
+        return max(own.values()) < statistics.median(others)
+
+    def _is_killed_too_often(self, attempt: Attempt, runs: list[Json]) -> bool:
+        """Count this kill, if it was one. Or a trial that fills the memory would end every try."""
+        if not any(run["reason"] == _contract.KILLED for run in runs):
+            return False
+        kills = attempt.trial.user_attrs.get("kills", 0) + 1
+        attempt.trial.set_user_attr("kills", kills)
+        return kills >= _MOST_KILLS
 
     def conclude(self, attempt: Attempt) -> FrozenTrial:
         runs = [read_run(job.folder, None)[0] for job in attempt.jobs]
@@ -197,6 +230,8 @@ class Search:
             return self.study.tell(attempt.trial, self.value(attempt.jobs, returns))
         if attempt.pruned:
             return self.study.tell(attempt.trial, state=TrialState.PRUNED)
+        if self._is_killed_too_often(attempt, runs):
+            faults.append({"status": "failed", "reason": _contract.KILLED})
         cut = next((run["reason"] for run in runs if run.get("reason")), "")
         require(faults, f"a run was cut short: {cut}; the same command goes on from here")
         fault = faults[0]

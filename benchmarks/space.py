@@ -3,7 +3,6 @@
 import io
 import math
 import shlex
-import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass, fields, is_dataclass
@@ -11,9 +10,8 @@ from difflib import get_close_matches
 from itertools import product
 from typing import Any
 
-import tyro
-
-from .common import UsageError, import_script, require
+from . import _contract
+from .common import UsageError, require
 from .execute import cause_in
 from .jobs import SET_BY_HARNESS, Entry
 
@@ -35,7 +33,7 @@ USUAL = {
     "weight-decay": "1e-4:1:log",
 }
 # These would change what is measured, and not how well it is learned.
-FIXED = (*SET_BY_HARNESS, "resume", "evaluate", "env-kwargs", "max-episode-steps")
+FIXED = (*SET_BY_HARNESS, *_contract.NOT_TRAINING, *_contract.TASK_FLAGS)
 
 
 @dataclass(frozen=True)
@@ -74,13 +72,9 @@ class Range:
 
 
 def args_class(entry: Entry) -> Any:
-    sys.path.append(str(entry.path.parent))  # as in a run, a copy may import its neighbours
-    try:
-        kind = getattr(import_script(str(entry.path)), "Args", None)
-    except (Exception, SystemExit) as error:
-        raise UsageError(f"--algo {entry.label} cannot be imported: {error!r}") from error
-    finally:
-        sys.path.remove(str(entry.path.parent))
+    module, error = _contract.load(entry.path, entry.source)
+    require(not error, f"--algo {entry.label} cannot be imported: {error!r}")
+    kind: Any = getattr(module, "Args", None)
     require(is_dataclass(kind), f"--algo {entry.label} has no dataclass Args to read flags from")
     return kind
 
@@ -88,8 +82,9 @@ def args_class(entry: Entry) -> Any:
 class Space:
     """The dimensions of a search, and the script's defaults where they lie within them."""
 
-    def __init__(self, entry: Entry, search: Sequence[str]) -> None:
+    def __init__(self, entry: Entry, search: Sequence[str], *, budget: Sequence[str] = ()) -> None:
         self.entry = entry
+        self._budget = budget  # its flags, which a script's defaults may follow
         self.kind = args_class(entry)
         self.known = [field.name.replace("_", "-") for field in fields(self.kind)]
         given = [word.replace("_", "-") for word in entry.flags if word.startswith("--")]
@@ -111,9 +106,12 @@ class Space:
 
     def parse(self, words: list[str], blamed: str) -> Any:
         """The Args that the script would get, so that it is the judge of its own flags."""
+        module = _contract.load(self.entry.path, self.entry.source)[0]
         with redirect_stderr(io.StringIO()) as errors:
             try:
-                return tyro.cli(self.kind, args=[*self.entry.flags, *words])
+                return _contract.parse(module, [*self._budget, *self.entry.flags, *words])
+            except ValueError as error:
+                raise UsageError(f"{blamed}: {error}") from error
             except SystemExit as error:
                 cause = cause_in(errors.getvalue().strip().splitlines() or ["refused"])
                 raise UsageError(f"{blamed}: {cause}") from error

@@ -3,16 +3,16 @@
 import json
 from itertools import combinations, groupby
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from . import _contract
+from ._caveats import caveats
+from ._contract import Json
 from .aggregate import aggregate, returns_of
 from .common import FORMAT_VERSION, UsageError, require
 from .execute import read_outcome
 from .stats import chance_better, interval, iqm, median_or_none, verdict
-
-Json = dict[str, Any]
 
 
 def read_plan(out: Path) -> Json:
@@ -31,10 +31,9 @@ def read_run(folder: Path, threshold: float | None) -> tuple[Json, np.ndarray]:
     if run["status"] != "finished":
         return run, np.empty((0, 3))
     try:
-        result = json.loads((folder / "run" / "result.json").read_text())
-        rows = map(json.loads, (folder / "run" / "metrics.jsonl").read_text().splitlines())
-        points = [(x["step"], x["seconds"], x["eval_return"]) for x in rows if "eval_return" in x]
-        final = (result["steps"], result["train_seconds"], float(result["eval_return_mean"]))
+        final = _contract.read_result(folder / "run")
+        rows = _contract.evaluations((folder / "run" / "metrics.jsonl").read_text().splitlines())
+        points = [(row["step"], row["seconds"], row["eval_return"]) for row in rows]
     except (OSError, ValueError, KeyError, TypeError) as error:
         return {"status": "failed", "reason": f"unreadable files: {error!r}"}, np.empty((0, 3))
     if not np.isfinite(final[2]):
@@ -93,8 +92,9 @@ def summarize_entry(out: Path, planned: list[Json], plan: Json) -> Json:
 
 def summarize(out: Path) -> Json:
     plan = read_plan(out)
-    groups = groupby(plan["runs"], key=lambda run: (run["env_id"], run["entry"]))
-    rows = [summarize_entry(out, list(runs), plan) for _, runs in groups]
+    grouped = groupby(plan["runs"], key=lambda run: (run["env_id"], run["entry"]))
+    groups = [list(runs) for _, runs in grouped]
+    rows = [summarize_entry(out, runs, plan) for runs in groups]
     pairs = []
     for a, b in combinations([row for row in rows if row["seeds"]], 2):
         if a["env_id"] == b["env_id"]:
@@ -106,4 +106,5 @@ def summarize(out: Path) -> Json:
     inputs = ("runs", "thresholds", "random", "references")
     settings = {name: value for name, value in plan.items() if name not in inputs}
     overall = aggregate(rows, plan) if len(plan["thresholds"]) > 1 else {}
-    return settings | {"entries": rows, "pairs": pairs} | overall
+    found = {"entries": rows, "pairs": pairs, "caveats": caveats(out, rows, groups, plan)}
+    return settings | found | overall

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import importlib.util
 import json
-import shlex
 import sys
 import threading
 from contextlib import closing
@@ -19,10 +18,12 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from . import compare
-from .aggregate import Json, parse_references, returns_of, scale_of
+from ._contract import Json
+from .aggregate import parse_references, returns_of, scale_of
 from .common import (
     FORMAT_VERSION,
     Count,
+    _join,
     claim,
     core_count,
     require,
@@ -30,7 +31,7 @@ from .common import (
     run_command,
     write_json,
 )
-from .jobs import Entry, fingerprint, local_modules, threshold_of
+from .jobs import Entry, _env_modules, _script_modules, fingerprint, local_modules, threshold_of
 from .plot import plot_trials
 from .random_play import random_play
 from .report import SCALE_HEADER, scale_cells, table
@@ -74,6 +75,7 @@ class Args:
     time_limit: float | None = None  # seconds after which a run is stopped, and its trial is bad
     scheduler: str | None = None  # tcp://HOST:PORT of a dask cluster to run on
     files: tuple[Path, ...] = ()  # more files below the current folder that the runs need
+    env_kwargs: str | None = field(default=None, kw_only=True)  # arguments for the envs, as JSON
 
 
 def trial_budget(args: Args) -> compare.Args:
@@ -98,6 +100,10 @@ def settings_of(args: Args, space: Space) -> Json:
     settings["--algo flags"] = entry.flags
     settings["--search"] = list(map(vars, space.dimensions))
     settings["code or files"] = fingerprint(entry.source, [*modules, *args.files, *entry.files])
+    imported = [
+        path for x in args.env_ids for path in (*_env_modules(x), *_script_modules(entry, x))
+    ]
+    settings["imported modules"] = fingerprint(b"", [x for x in imported if x not in modules])
     return json.loads(json.dumps(settings))
 
 
@@ -139,6 +145,7 @@ def fix_scales(args: Args, search: Search, runner: Cores | Cluster) -> None:
         defaults = {} if known else default_returns(search, runner)
         if runner.stop.is_set():
             return
+        search._require_same_inputs([])
         flags = compare.env_flags(search.space.entry)
         scales = []
         for env_id in args.env_ids:
@@ -197,8 +204,10 @@ def check_winner(args: Args, search: Search, flags: str) -> tuple[int, Json]:
         references=tuple(f"{x}={value}" for x, value in fixed.items() if value != threshold_of(x)),
     )
     print(f"\nThe best flags and the defaults, on {args.check_seeds} fresh seeds:", flush=True)
+    jobs, experts = compare.plan(budget, entries)
+    search._require_same_inputs(jobs)
     with claim(budget.out):
-        status = compare.carry_out(budget, *compare.plan(budget, entries))
+        status = compare.carry_out(budget, jobs, experts)
     if status > 1:
         return status, {}
     rows = json.loads((budget.out / "summary.json").read_text())["entries"]
@@ -213,16 +222,19 @@ def check_winner(args: Args, search: Search, flags: str) -> tuple[int, Json]:
     return 0, {"verdict": verdict, "gain_holds": verdict == "better", "fresh": fresh}
 
 
+def _budget(args: Args, entry: Entry) -> list[str]:
+    return [] if entry.clones else ["--total-timesteps", str(args.total_timesteps)]
+
+
 def best_of(args: Args, search: Search) -> Json:
     entry, trial = search.space.entry, search.best()
     flags = entry.with_flags("", trial.user_attrs["flags"]).flags
     script = entry.path.relative_to(Path.cwd()) if Path.cwd() in entry.path.parents else entry.path
-    budget = [] if entry.clones else ["--total-timesteps", str(args.total_timesteps)]
-    words = ["python", str(script), "--env-id", args.env_ids[0], *budget, *flags]
+    words = ["python", str(script), "--env-id", args.env_ids[0], *_budget(args, entry), *flags]
     return {
         "format_version": FORMAT_VERSION,
-        "flags": shlex.join(flags),
-        "command": shlex.join(words),
+        "flags": _join(flags),
+        "command": _join(words),
         "trial": trial.number,
         "value": trial.value,
         "scales": list(search.scales.values()),
@@ -249,9 +261,9 @@ def draw_trials(search: Search, path: Path) -> None:
 
 def tune(args: Args) -> int:
     budget = trial_budget(args)
-    entry = Entry.parse(args.algo)
+    entry = compare._with_env_kwargs(Entry.parse(args.algo), args.env_kwargs)
     require(not entry.clones or "--demos" in entry.flags, 'give it data: --algo "bc --demos FILE"')
-    space = Space(entry, args.search)
+    space = Space(entry, args.search, budget=_budget(args, entry))
     from .search import Search
 
     with claim(args.out):

@@ -26,6 +26,9 @@ SLOW_IMPORTS = {
     "tyro": rb"^(import|from) tyro\b",
     "torch._dynamo": rb"\boptim\.[A-Z]\w*\(",  # torch imports it when it makes its first optimizer
 }
+# Slurm and systemd signal every process of a job. The server holds these back, so that it can still
+# tell when its run has saved. It ends once the harness closes its input.
+_STOPS = [x for x in signal.Signals if x.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 def import_ahead(script: Path) -> None:
@@ -40,6 +43,7 @@ def import_ahead(script: Path) -> None:
 def become_run(words: list[str], output: str, cwd: str) -> None:
     """Make a new fork look like a process that was started for this run alone."""
     os.setsid()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
     with open(output, "wb") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
@@ -54,6 +58,7 @@ def become_run(words: list[str], output: str, cwd: str) -> None:
 
 def serve() -> None:
     """For each request, fork, and answer with the pid and the exit status. Only a fork returns."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
     with open(os.dup(1), "wb", buffering=0) as answers:
         os.dup2(2, 1)  # what an import prints is no answer
         while request := sys.stdin.buffer.readline():
@@ -112,7 +117,7 @@ class Starter:
     def start(self, words: list[str], output: Path, cwd: Path) -> Fork:
         if self.server is None or self.server.poll() is not None:
             self.server = subprocess.Popen(
-                [sys.executable, "-c", self.program],
+                [sys.executable, "-P", "-c", self.program],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -9,7 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 from scripts import ROOT, refusal
-from stand_ins import COMPARE_TOY, QUICK, TINY, entries, outcomes, write_toy
+from stand_ins import COMPARE_TOY, QUICK, TINY, entries, outcomes, toy_line, write_toy
 
 from benchmarks import common, compare, execute, jobs, runners
 from benchmarks.common import import_script
@@ -108,7 +108,7 @@ def test_a_run_is_not_reused_once_its_input_changes(flags, file, travels, monkey
 
 def test_a_failed_run_is_moved_aside_and_a_replaced_report_is_named(capsys):
     for _ in range(2):
-        assert compare.main([*COMPARE_TOY, "--algos", "toy.py --crash"]) == 1
+        assert compare.main(toy_line("toy.py --crash")) == 1
     assert "replaces" not in capsys.readouterr().err
     (aside,) = Path("out").glob("runs/*/*/*.failed-1")
     assert (aside / "run/checkpoint.pt").exists()
@@ -121,14 +121,14 @@ def test_a_failed_run_is_moved_aside_and_a_replaced_report_is_named(capsys):
 def test_a_full_disk_gets_a_line_and_fails_no_run(capsys, monkeypatch):
     full = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     Path("full.py").write_text(f"raise {full!r}")
-    assert compare.main([*COMPARE_TOY, "--algos", "full.py"]) == 1
+    assert compare.main(toy_line("full.py")) == 1
     assert outcomes() == [{"status": "unfinished", "reason": "the disk is full"}]
 
     def write_bytes(*_):
         raise full
 
     monkeypatch.setattr(Path, "write_bytes", write_bytes)
-    assert full.strerror in refusal(compare, capsys, *COMPARE_TOY, "--algos", "full.py")
+    assert full.strerror in refusal(compare, capsys, *toy_line("full.py"))
 
 
 def test_bad_input_is_refused_before_any_run(capsys):

@@ -18,6 +18,7 @@ from stand_ins import (
     outcomes,
     start,
     start_cluster,
+    toy_line,
     write_toy,
 )
 
@@ -132,7 +133,7 @@ def test_a_run_that_will_not_stop_is_killed_with_its_children(monkeypatch):
         "time.sleep(600)\n"
     )
     interrupt_once(lambda: len(held()) == 2)
-    assert compare.main([*COMPARE_TOY, "--algos", "deaf.py"]) == 130
+    assert compare.main(toy_line("deaf.py")) == 130
     wait_until(lambda: not any(map(alive, held())))
 
 

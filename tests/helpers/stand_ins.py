@@ -100,6 +100,11 @@ def write_toy():
     Path("toy.py").write_text(TOY.format(home=str(Path.cwd())))
 
 
+def toy_line(*algos):
+    """COMPARE_TOY, for these entries in place of its own."""
+    return ["--algos", *algos, *COMPARE_TOY[2:]]
+
+
 def entries(out="out"):
     return json.loads(Path(out, "summary.json").read_text())["entries"]
 
