@@ -1,0 +1,256 @@
+"""benchmarks.check finds each fault of an env, and none in a sound one."""
+
+import importlib.util
+import random
+import re
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces, wrappers
+from scripts import python, refusal
+
+import ppo
+from benchmarks import _advice, check
+from benchmarks._findings import findings_apart
+
+
+class Guess(gym.Env):
+    """A sound env: name the sign of a number, eight times."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Discrete(2)
+    length = 8
+
+    def draw(self):
+        return self.np_random.uniform(-1, 1)
+
+    def show(self):
+        self.number = self.draw()
+        return np.float32([self.number])
+
+    def pay(self, action):
+        return float(np.sum(action) == (self.number > 0))
+
+    def info(self):
+        return {}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.show(), self.info()
+
+    def step(self, action):
+        reward = self.pay(action)
+        self.t += 1
+        return self.show(), reward, self.t == self.length, False, self.info()
+
+
+def variant(**members):
+    kind = type("Variant", (Guess,), members)
+    return lambda: wrappers.TimeLimit(kind(), kind.length)
+
+
+class OneWorld(Guess):
+    def show(self):
+        OneWorld.number = self.draw()
+        return np.float32([self.number])
+
+
+class InTurn(Guess):
+    """The stake goes round a table, which no observation shows."""
+
+    turn = 0
+
+    def reset(self, **options):
+        self.turn += 1
+        return super().reset(**options)
+
+    def pay(self, action):
+        return super().pay(action) * (1 + self.turn % 3)
+
+
+class OwnGenerator(Guess):
+    def __init__(self, seed=0):
+        self.rng = np.random.default_rng(seed)
+
+    def draw(self):
+        return self.rng.uniform(-1, 1)
+
+
+class OnlyOnce(Guess):
+    taken = False
+
+    def __init__(self):
+        if OnlyOnce.taken:
+            raise OSError("the port is taken")
+        OnlyOnce.taken = True
+
+    def close(self):
+        OnlyOnce.taken = False
+
+
+class Strict(Guess):
+    """Raises on an action that its mask forbids."""
+
+    action_space = spaces.Discrete(9, start=1)
+
+    def info(self):
+        return {"action_mask": np.arange(9) == self.t}
+
+    def pay(self, action):
+        assert action == self.t + 1
+        return 1.0
+
+
+def masked_by(key):
+    def show(self):
+        return {"x": Guess.show(self), key: np.int8([1, 0])}
+
+    parts = {"x": Guess.observation_space, key: spaces.MultiBinary(2)}
+    return variant(show=show, observation_space=spaces.Dict(parts))
+
+
+def scale_in_place(self, action):
+    action *= 0.5
+    return float(action[0])
+
+
+DIAL = spaces.Box(0, 100, (1,))
+FAULTS = {
+    "disturb each other.*async": OneWorld,
+    "fail in one process.*port is taken.*async": OnlyOnce,
+    "differ from reset to reset, but not by the seed": InTurn,
+    "not by the seed.*np_random": OwnGenerator,
+    "seed does not decide the episodes of OwnGenerator": lambda: OwnGenerator(None),
+    "NormalizeObservation keeps running": lambda: wrappers.NormalizeObservation(variant()()),
+    "NormalizeReward keeps": lambda: wrappers.TimeLimit(wrappers.NormalizeReward(Guess()), 8),
+    "ClipAction hides the action bounds": lambda: wrappers.ClipAction(variant(action_space=DIAL)()),
+    r"actions \[1\] have no width": variant(action_space=spaces.Box(0, np.float32([1, 0]))),
+    "'mask' of the observation.*name it action_mask": masked_by("mask"),
+    "'legal_actions' of info": variant(info=lambda self: {"legal_actions": [1]}),
+    "old four answers": variant(step=lambda self, action: (self.show(), 0.0, True, {})),
+    "the observation alone": variant(reset=lambda self, seed=None, options=None: self.show()),
+    "reset has gym's old form": variant(reset=lambda self: Guess.reset(self)),
+    "reward was NaN": variant(pay=lambda self, action: np.nan),
+    "observation was NaN": variant(draw=lambda self: np.inf),
+    "checker says.*not within the observation space": variant(draw=lambda self: 2.0),
+    r"ZeroDivisionError.*test_check.py, line \d+": variant(pay=lambda self, action: 1 / 0),
+}
+SOUND = {
+    "plain": Guess,
+    "strict mask": Strict,
+    "mask in the observation": masked_by("action_mask"),
+    "flags that are no mask": masked_by("lamps"),
+    "numpy's global generator": variant(draw=lambda self: np.random.uniform(-1, 1)),
+    "python's global generator": variant(draw=lambda self: random.uniform(-1, 1)),
+    "changes its action": variant(action_space=DIAL, pay=scale_in_place),
+    "rescaled": lambda: wrappers.RescaleAction(variant(action_space=DIAL)(), -1, 1),
+    "stacked": lambda: wrappers.FrameStackObservation(Guess(), 3),
+}
+
+
+@pytest.mark.parametrize("pattern", FAULTS)
+def test_a_fault_is_the_only_finding(pattern):
+    (finding,) = check.examine(FAULTS[pattern]).findings
+    assert re.search(pattern, finding) and "\n" not in finding
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_a_sound_env_has_no_finding(name):
+    assert check.examine(SOUND[name]).findings == []
+
+
+def own_envs():
+    for spec in gym.registry.values():
+        family = str(spec.entry_point).removeprefix("gymnasium.envs.").split(".")[0]
+        package = {"box2d": "Box2D", "mujoco": "mujoco"}.get(family, "gymnasium")
+        if family in ("classic_control", "toy_text", "box2d") or spec.id.endswith("-v5"):
+            if spec.namespace or not importlib.util.find_spec(package):
+                continue
+            yield pytest.param(spec.id, marks=[pytest.mark.slow] * (package != "gymnasium"))
+
+
+@pytest.mark.parametrize("env_id", list(own_envs()))
+def test_gymnasiums_own_envs_have_no_finding(env_id, capsys):
+    assert check.main(["--env-id", env_id]) == 0
+    assert capsys.readouterr().out.endswith(f"{env_id}: no finding\n")
+
+
+ADVICE = {
+    "no episode ended": variant(length=9_000),
+    "no reward came": variant(pay=lambda self, action: 0.0),
+    "no time limit": Guess,
+    "obs[0] never varied": variant(draw=lambda self: 0.5),
+    "inputs reach 5": variant(
+        draw=lambda self: self.np_random.uniform(0, 555), observation_space=spaces.Box(0, 555, (1,))
+    ),
+}
+
+
+@pytest.mark.parametrize("words", ADVICE)
+def test_advice_is_no_finding(words):
+    findings, (advice, _) = check.examine(ADVICE[words])
+    assert findings == [] and words in advice
+
+
+def test_advice_names_async_for_a_slow_env_alone():
+    assert "async" in next(_advice.on_speed(0.02)) and not list(_advice.on_speed(1e-4))
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "words"),
+    [
+        (DIAL, spaces.Discrete(2), "every complete script, and their minimal"),
+        (DIAL, DIAL, "ppo.py and bc.py, and their minimal"),
+        (DIAL, spaces.MultiBinary(3), "every complete script, but no minimal"),
+        (DIAL, spaces.MultiBinary(20), "ppo.py and bc.py, but no minimal"),
+        (DIAL, spaces.Dict(a=DIAL), "no script takes the actions"),
+        (spaces.Sequence(DIAL), DIAL, "no script takes the observations"),
+    ],
+)
+def test_advice_names_the_scripts_that_take_the_spaces(observations, actions, words):
+    assert words in _advice.on_scripts(observations, actions)
+
+
+def test_advice_follows_the_scripts_limits():
+    share = ppo.Args.total_timesteps / ppo.Args.num_envs
+    assert pytest.approx(share, rel=0.05) == _advice.STEPS_PER_ENV
+    assert _advice.MOST_CHOICES == ppo.MAX_CHOICES
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--env-id", "Nowhere-v0"], "doesn't exist"),
+        (["--env-id", "nowhere:Env-v0"], "No module named 'nowhere'"),
+        (["--env-id", "CartPole-v1", "--env-kwargs", "[1]"], "JSON object"),
+        (["--env-id", "CartPole-v1", "--env-kwargs", '{"size": 1}'], "'size'"),
+    ],
+)
+def test_bad_input_is_refused_in_a_line(flags, cause, capsys):
+    assert cause in refusal(check, capsys, *flags)
+
+
+LOCAL_ENV = """
+import sys
+import gymnasium as gym
+
+def make(normalize=False):
+    assert "torch" not in sys.modules
+    env = gym.make("CartPole-v1")
+    return gym.wrappers.NormalizeObservation(env) if normalize else env
+
+gym.register("Local-v0", make)
+"""
+
+
+def test_a_local_env_is_examined_in_another_process_and_without_torch():
+    Path("local.py").write_text(LOCAL_ENV)
+    (finding,) = findings_apart("local:Local-v0", '{"normalize": true}', 50)
+    assert finding.startswith("the wrapper NormalizeObservation") and "local" not in sys.modules
+    flags = ["--env-id", "local:Local-v0", "--env-kwargs", '{"normalize": true}']
+    done = python("-m", "benchmarks.check", *flags)
+    assert done.returncode == 1 and done.stdout.endswith("local:Local-v0: 1 finding\n")
