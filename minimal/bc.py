@@ -12,6 +12,8 @@ Try `python minimal/bc.py --demos demos.npz --env-id CartPole-v1`. Shapes: B row
 """
 
 import json
+import random
+import sys
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -25,6 +27,8 @@ import tyro
 from gymnasium.wrappers import FlattenObservation, TimeLimit, TransformAction
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Independent, Normal
+
+_ALGORITHM = "minimal/bc"  # tells the harness which script loads the weights
 
 
 @dataclass
@@ -117,7 +121,7 @@ def learn(agent: Agent, demos: Batch, args: Args) -> Iterator[float]:
 
 
 def floats(array: np.ndarray, device: str) -> Tensor:
-    return torch.as_tensor(array, dtype=torch.float32, device=device)
+    return torch.as_tensor(np.asarray_chkfinite(array, np.float32), device=device)  # refuses NaN
 
 
 def adapt(env: gym.Env) -> gym.Wrapper:
@@ -150,14 +154,17 @@ def evaluate(agent: Agent, args: Args) -> float:
 
 def train(args: Args) -> Agent:
     """Learn, evaluate, and write the run's folder."""
-    torch.manual_seed(args.seed)
+    for seed in (torch.manual_seed, np.random.seed, random.seed):  # an env may draw from any
+        seed(args.seed % 2**32)
     torch.set_num_threads(args.threads)
     agent = Agent(adapt(gym.make(args.env_id))).to(args.device)
     demos = load(args)
     folder = Path(args.run_dir or f"runs/{time.time_ns()}")
-    if (folder / "metrics.jsonl").exists():
+    if (old := folder / "metrics.jsonl").exists() and (old.read_text() or any(folder.glob("*.pt"))):
         raise SystemExit(f"{folder} already holds a run: give another --run-dir")
     folder.mkdir(parents=True, exist_ok=True)
+    flags = vars(args) | {"algorithm": _ALGORITHM, "network": str(agent)}
+    (folder / "args.json").write_text(json.dumps(flags, default=str))
     started = time.monotonic()
     with (folder / "metrics.jsonl").open("w", buffering=1) as log:
         for epoch, loss in enumerate(learn(agent, demos, args), start=1):
@@ -175,4 +182,5 @@ def train(args: Args) -> Agent:
 
 
 if __name__ == "__main__":
+    sys.path.append(".")  # for --env-id my_module:MyEnv-v0
     train(tyro.cli(Args))

@@ -13,6 +13,8 @@ Try `python minimal/double_dqn.py --env-id CartPole-v1`. Shapes: N envs, B rows,
 
 import copy
 import json
+import random
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,6 +27,8 @@ import torch
 import tyro
 from gymnasium.wrappers import FlattenObservation, TimeLimit, TransformAction
 from torch import Tensor, nn
+
+_ALGORITHM = "minimal/double_dqn"  # tells the harness which script loads the weights
 
 
 @dataclass
@@ -64,6 +68,7 @@ class Agent(nn.Module):
         self.second = nn.Sequential(nn.Linear(64, 64), activation())
         self.head = nn.Linear(64, outputs)
         self.epsilon = 1.0
+        self.losses: dict[str, Tensor] = {}  # of the last update, for the log
 
     def forward(self, obs: Tensor) -> Tensor:
         """Q(s, .) [B, A]: the discounted return to expect from each action."""
@@ -92,7 +97,6 @@ def play(agent: Agent, args: Args) -> Iterator[Batch]:
     while True:
         action = agent.explore(floats(obs, args.device)).cpu().numpy()
         next_obs, reward, terminated, truncated, _ = envs.step(action)
-        np.asarray_chkfinite(reward)  # one NaN would spread to every weight, in silence
         ended = terminated | truncated
         yield Batch(*(floats(x, args.device) for x in (obs, action, reward, next_obs, terminated)))
         obs = next_obs
@@ -137,6 +141,7 @@ def update(agent: Agent, optimizer: torch.optim.Optimizer, batch: Batch, goal: T
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
+    agent.losses = {"td_loss": loss.detach(), "q_value": q.detach().mean()}
 
 
 def learn(agent: Agent, args: Args) -> Iterator[int]:
@@ -160,7 +165,7 @@ def learn(agent: Agent, args: Args) -> Iterator[int]:
 
 
 def floats(array: np.ndarray, device: str) -> Tensor:
-    return torch.as_tensor(array, dtype=torch.float32, device=device)
+    return torch.as_tensor(np.asarray_chkfinite(array, np.float32), device=device)  # refuses NaN
 
 
 def adapt(env: gym.Env) -> gym.Wrapper:
@@ -191,13 +196,16 @@ def evaluate(agent: Agent, args: Args) -> float:
 
 def train(args: Args) -> Agent:
     """Learn, with a pause for each evaluation, and write the run's folder."""
-    torch.manual_seed(args.seed)
+    for seed in (torch.manual_seed, np.random.seed, random.seed):  # an env may draw from any
+        seed(args.seed % 2**32)
     torch.set_num_threads(args.threads)
     agent = Agent(adapt(gym.make(args.env_id))).to(args.device)
     folder = Path(args.run_dir or f"runs/{time.time_ns()}")
-    if (folder / "metrics.jsonl").exists():
+    if (old := folder / "metrics.jsonl").exists() and (old.read_text() or any(folder.glob("*.pt"))):
         raise SystemExit(f"{folder} already holds a run: give another --run-dir")
     folder.mkdir(parents=True, exist_ok=True)
+    flags = vars(args) | {"algorithm": _ALGORITHM, "network": str(agent)}
+    (folder / "args.json").write_text(json.dumps(flags, default=str))
     step, seconds, mean = 0, 0.0, None  # where the run stands
     due = args.eval_every or args.total_timesteps
     started = time.monotonic()
@@ -207,7 +215,8 @@ def train(args: Args) -> Agent:
             if args.eval_episodes and step >= min(due, args.total_timesteps):
                 mean = evaluate(agent, args)
                 print(f"{folder}: step {step:,}, return {mean:.4g}")
-                print(json.dumps({"step": step, "seconds": seconds, "eval_return": mean}), file=log)
+                row = {"step": step, "seconds": seconds, "eval_return": mean} | agent.losses
+                print(json.dumps(row, default=float), file=log)
                 due += args.eval_every
                 started = time.monotonic() - seconds  # the clock leaves out evaluation
     torch.save(agent.state_dict(), folder / "weights.pt")
@@ -217,4 +226,5 @@ def train(args: Args) -> Agent:
 
 
 if __name__ == "__main__":
+    sys.path.append(".")  # for --env-id my_module:MyEnv-v0
     train(tyro.cli(Args))

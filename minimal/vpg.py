@@ -12,6 +12,8 @@ Try `python minimal/vpg.py --env-id CartPole-v1`. Shapes: T steps, N envs.
 """
 
 import json
+import random
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,6 +27,8 @@ import tyro
 from gymnasium.wrappers import FlattenObservation, TimeLimit, TransformAction
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Independent, Normal
+
+_ALGORITHM = "minimal/vpg"  # tells the harness which script loads the weights
 
 
 @dataclass
@@ -62,6 +66,7 @@ class Agent(nn.Module):
         self.critic = mlp(inputs, 1)
         is_box = isinstance(env.action_space, gym.spaces.Box)
         self.log_std = nn.Parameter(torch.zeros(outputs)) if is_box else None
+        self.losses: dict[str, Tensor] = {}  # of the last update, for the log
 
     def policy(self, obs: Tensor) -> Distribution:
         """pi(.|s): a softmax, or for a Box a Gaussian whose dimensions make up one action."""
@@ -121,19 +126,19 @@ def update(agent: Agent, optimizer: torch.optim.Optimizer, rollout: Rollout, arg
     # Beyond the paper: standardised, advantages have the same size whatever the rewards.
     advantage = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
 
-    # The paper takes trust-region steps, and has no entropy bonus.
     policy = agent.policy(obs)
     gain = policy.log_prob(action) * advantage
     loss = -(gain + args.ent_coef * policy.entropy()).mean()
     optimizer.zero_grad()
     loss.backward()
-    optimizer.step()
+    optimizer.step()  # the paper takes trust-region steps, and has no entropy bonus
 
     for _ in range(args.critic_steps):
         value_loss = (agent.value(obs) - returns).square().mean()
         optimizer.zero_grad()  # the actor now has no gradient, so Adam leaves it alone
         value_loss.backward()
         optimizer.step()
+        agent.losses = {"policy_loss": loss.detach(), "value_loss": value_loss.detach()}
 
 
 def learn(agent: Agent, args: Args) -> Iterator[int]:
@@ -150,7 +155,7 @@ def learn(agent: Agent, args: Args) -> Iterator[int]:
 
 
 def floats(array: np.ndarray, device: str) -> Tensor:
-    return torch.as_tensor(array, dtype=torch.float32, device=device)
+    return torch.as_tensor(np.asarray_chkfinite(array, np.float32), device=device)  # refuses NaN
 
 
 def adapt(env: gym.Env) -> gym.Wrapper:
@@ -183,13 +188,16 @@ def evaluate(agent: Agent, args: Args) -> float:
 
 def train(args: Args) -> Agent:
     """Learn, with a pause for each evaluation, and write the run's folder."""
-    torch.manual_seed(args.seed)
+    for seed in (torch.manual_seed, np.random.seed, random.seed):  # an env may draw from any
+        seed(args.seed % 2**32)
     torch.set_num_threads(args.threads)
     agent = Agent(adapt(gym.make(args.env_id))).to(args.device)
     folder = Path(args.run_dir or f"runs/{time.time_ns()}")
-    if (folder / "metrics.jsonl").exists():
+    if (old := folder / "metrics.jsonl").exists() and (old.read_text() or any(folder.glob("*.pt"))):
         raise SystemExit(f"{folder} already holds a run: give another --run-dir")
     folder.mkdir(parents=True, exist_ok=True)
+    flags = vars(args) | {"algorithm": _ALGORITHM, "network": str(agent)}
+    (folder / "args.json").write_text(json.dumps(flags, default=str))
     step, seconds, mean = 0, 0.0, None  # where the run stands
     due = args.eval_every or args.total_timesteps
     started = time.monotonic()
@@ -199,7 +207,8 @@ def train(args: Args) -> Agent:
             if args.eval_episodes and step >= min(due, args.total_timesteps):
                 mean = evaluate(agent, args)
                 print(f"{folder}: step {step:,}, return {mean:.4g}")
-                print(json.dumps({"step": step, "seconds": seconds, "eval_return": mean}), file=log)
+                row = {"step": step, "seconds": seconds, "eval_return": mean} | agent.losses
+                print(json.dumps(row, default=float), file=log)
                 due += args.eval_every
                 started = time.monotonic() - seconds  # the clock leaves out evaluation
     torch.save(agent.state_dict(), folder / "weights.pt")
@@ -209,4 +218,5 @@ def train(args: Args) -> Agent:
 
 
 if __name__ == "__main__":
+    sys.path.append(".")  # for --env-id my_module:MyEnv-v0
     train(tyro.cli(Args))

@@ -10,7 +10,8 @@ from dataclasses import fields
 import pytest
 from scripts import ALL, ROOT
 
-MOST_LINES = {"reinforce": 180, "bc": 180, "dueling_noisy_dqn": 260}
+MOST_LINES = {"reinforce": 195, "vpg": 225, "ppo": 230, "bc": 190}
+MOST_LINES |= {"dqn": 230, "double_dqn": 235, "dueling_noisy_dqn": 265}
 
 
 def source(name):
@@ -20,7 +21,7 @@ def source(name):
 @pytest.mark.parametrize("name", ALL)
 def test_a_script_is_short_and_stands_alone(name):
     text = source(name)
-    assert len(text.splitlines()) <= MOST_LINES.get(name, 220)
+    assert len(text.splitlines()) <= MOST_LINES[name]
     assert not re.search(r"# (fmt|noqa|type):", text)
     header = tomllib.loads(re.sub(r"(?m)^# ", "", text.split("# ///")[1].removeprefix(" script")))
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -51,7 +52,11 @@ def definitions(name):
             "dueling_noisy_dqn",
             "Args NoisyLinear draw_noise Agent learn evaluate train",
         ),
-        ("reinforce", "bc", "Args Rollout Batch play advantages read load update learn train"),
+        (
+            "reinforce",
+            "bc",
+            "Args Agent Rollout Batch play advantages read load update learn train",
+        ),
     ],
 )
 def test_neighbours_differ_only_in_their_lesson(lower, upper, lesson):
