@@ -23,8 +23,10 @@ Run logs, evaluates and saves. The step after an episode's end only resets that 
 
 from __future__ import annotations
 
+import ast
 import copy
 import gc
+import hashlib
 import importlib.util
 import json
 import math
@@ -33,9 +35,9 @@ import random
 import re
 import shlex
 import signal
+import subprocess
 import sys
 import time
-import typing
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -46,7 +48,7 @@ from functools import partial, reduce
 from itertools import pairwise
 from operator import getitem
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, NoReturn
+from typing import Annotated, Any, Literal, NamedTuple, NoReturn, get_origin, get_type_hints
 
 import gymnasium as gym
 import numpy as np
@@ -344,7 +346,9 @@ class Critic(nn.Module):
 
 
 # ==================================================================================================
-# The algorithm ends here. The rest is plumbing: flags, networks, spaces, envs, files and the run.
+# The algorithm ends here. Next: Flags, Network parts, Spaces, Envs, Files, Playing a policy and
+# The run. It is plumbing, but for what also shapes learning: Network parts (first weights, input
+# scaling, the optimiser), STEP_CAP, MAX_JOINT, tunes_a_box_clone and Run.rate_factor.
 # ==================================================================================================
 
 FORMAT_VERSION = 1
@@ -358,6 +362,10 @@ PICTURES = ("image", "board")  # the kinds of input that get convolutions
 ENV_FLAGS = ("env_id", "env_kwargs", "max_episode_steps", "vector_mode")
 STOP_SIGNALS = [x for x in signal.Signals if x.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 RUN_FILES = ("args.json", "metrics.jsonl", "policy.pt", "checkpoint.pt", "result.json")
+_FILE = Path(globals().get("__file__", ""))  # a notebook has none
+_TEXT = _FILE.read_text("utf-8") if _FILE.is_file() else ""
+_SCRIPT = {"name": _FILE.name, "sha256": hashlib.sha256(_TEXT.encode()).hexdigest()}
+_ORIGIN = {"format_version": FORMAT_VERSION, "algorithm": ALGORITHM, "script": _SCRIPT}
 
 EnvFn = Callable[[], gym.Env]
 OnLog = Callable[[dict[str, Any]], object]
@@ -430,6 +438,7 @@ class Args(Hyperparameters):
     threads: int = 0  # torch threads; 0: every core for frames, else one
     eval_episodes: Count = 20  # episodes per evaluation; 0: none in a training run
     sample: bool = field(default=False, kw_only=True)  # evaluate with drawn actions, not the best
+    eval_env_kwargs: Json = field(default_factory=dict, kw_only=True)  # overrides for evaluations
     eval_every: Count = 0  # env steps between evaluations; 0: only at the end
     target_return: float | None = None  # stop once an evaluation reaches this
     run_dir: str | None = None  # the run's folder, by default a new one under runs/
@@ -445,10 +454,10 @@ class Args(Hyperparameters):
         check_range(self, 0, math.inf, "eval_every")
         self.check()
 
-    __slots__ = ("given",)
+    __slots__ = ("given",)  # a slot stays out of vars(args), which then holds only flags
 
     def __new__(cls, *_: Any, **keywords: Any) -> Args:
-        """Note which flags were given: they override a saved run's, even at their defaults."""
+        """Only here does Args(seed=1) differ from Args(): a given flag overrides a saved run's."""
         args: Any = super().__new__(cls)
         args.given = set(keywords)
         return args
@@ -468,39 +477,46 @@ def check_range(args: object, low: float, high: float, *names: str) -> None:
 
 def check_run_flags(args: Args) -> None:
     """Check the flags that mean the same whatever the algorithm."""
-    for name, hint in typing.get_type_hints(Args).items():
+    example = """'{"size": 4, "slippery": false}'"""
+    for name, hint in get_type_hints(Args).items():
         value = getattr(args, name)
         if hint in (int, int | None) and value is not None:  # Python callers write 1e6 too
             require(float(value).is_integer(), f"{flag(name)} must be a whole number: {value}")
             setattr(args, name, int(value))
-        elif typing.get_origin(hint) is Literal:
+        elif get_origin(hint) is Literal:
             require(value in hint.__args__, f"{flag(name)} must be one of {hint.__args__}")
+        elif get_origin(hint) is dict:
+            require(isinstance(value, dict), f"{flag(name)} takes a JSON object, as in {example}")
         elif hint == str | None and str(value).startswith("~"):
             setattr(args, name, type(value)(os.path.expanduser(value)))
     if args.resume and Path(args.resume).name == "checkpoint.pt":
         args.resume = str(Path(args.resume).parent)
     args.hidden_sizes, args.env_id = tuple(args.hidden_sizes), args.env_id or ""
     check_range(args, 0, 2**63 - 1, "seed")
-    check_range(args, 0, math.inf, "threads", "eval_episodes", "checkpoint_seconds")
-    check_range(args, 0, math.inf, "max_grad_norm")
+    check_range(args, 0, np.inf, "threads", "eval_episodes", "checkpoint_seconds", "max_grad_norm")
     check_range(args, 1, math.inf, "num_envs", "max_episode_steps")
     require(0 < args.learning_rate < math.inf, "--learning-rate must be above 0 and finite")
     require(all(size > 0 for size in args.hidden_sizes), "--hidden-sizes must all be above 0")
-    example = """'{"size": 4, "slippery": false}'"""
-    require(isinstance(args.env_kwargs, dict), f"--env-kwargs takes a JSON object, as in {example}")
     sources = [args.resume, args.init_from, args.evaluate]
     require(sum(map(bool, sources)) <= 1, "give only one of --resume, --init-from and --evaluate")
     require(args.evaluate or not args.render, "--render needs --evaluate POLICY")
 
 
 def plain_flags(args: Args) -> dict[str, Any]:
-    """The flags in JSON's types, which are also safe for torch.load."""
+    """The flags in types that torch.load takes: JSON's, and for the env also Python's literals."""
 
     def plain(value: Any) -> Any:
         require(isinstance(value, Path | np.generic | np.ndarray), f"use env_fn to pass {value!r}")
         return str(value) if isinstance(value, Path) else value.tolist()
 
-    return json.loads(json.dumps(asdict(args), default=plain))
+    flags = json.loads(json.dumps(asdict(args), default=plain, skipkeys=True))
+    for name, value in vars(args).items():
+        try:
+            if isinstance(value, dict) and repr(value) != repr(flags[name]):
+                flags[name] = ast.literal_eval(repr(value))  # with its tuples and integer keys
+        except (ValueError, SyntaxError):
+            notice(f"{flag(name)} is saved as {flags[name]}: env_fn can keep the types it had")
+    return flags
 
 
 def tunes_a_box_clone(args: Args, saved: dict[str, Any]) -> bool:
@@ -522,6 +538,7 @@ def saved_flags(args: Args) -> dict[str, Any]:
     left_out = {"run_dir", "resume", "init_from", "evaluate", "render"}
     if args.evaluate:
         left_out |= {"device", "threads"}  # the policy may have moved to another machine
+        saved["args"]["env_kwargs"] |= saved["args"].pop("eval_env_kwargs", {})
     known = vars(args).keys() - left_out
     return {name: value for name, value in saved["args"].items() if name in known}
 
@@ -530,9 +547,8 @@ def with_saved_flags(args: Any) -> Args:
     """Fill from the saved run each field that the caller did not set."""
     defaults = vars(Args())
     own = {name: x for name, x in vars(args).items() if name in args.given or x != defaults[name]}
-    if len(own) == len(defaults):  # as from the command line: the file need not be read again
-        return args
-    return Args(**(saved_flags(args) | own))
+    complete = len(own) == len(defaults)  # as from the command line: the file need not be reread
+    return args if complete else Args(**(saved_flags(args) | own))
 
 
 def parse_args(argv: Sequence[str] | None = None) -> Args:
@@ -542,6 +558,8 @@ def parse_args(argv: Sequence[str] | None = None) -> Args:
         def __post_init__(self) -> None:
             """tyro would spread a check's message over five lines."""
 
+    first: Any = dict.fromkeys(["env_id", "env_kwargs", "seed", "run_dir", "resume", "evaluate"])
+    Unchecked.__dataclass_fields__ = first | Args.__dataclass_fields__  # the order of --help
     parse = partial(tyro.cli, Unchecked, args=argv, description=Args.__doc__)
     typed = parse()
     source = Args(resume=typed.resume, init_from=typed.init_from, evaluate=typed.evaluate)
@@ -735,8 +753,9 @@ class Obs(NamedTuple):
 
 
 def rule_out(values: Tensor, legal: Tensor) -> Tensor:
-    """Values [B, A] with ILLEGAL for masked actions. A mask that only repeats True is skipped."""
-    return torch.where(legal, values, ILLEGAL) if legal.stride(1) else values
+    """Values [B, A] with ILLEGAL for masked actions."""
+    no_mask = legal.stride(1) == 0  # Envs.no_mask: one column of True, expanded without a copy
+    return values if no_mask else torch.where(legal, values, ILLEGAL)
 
 
 @dataclass
@@ -771,10 +790,9 @@ def leaves(space: gym.Space, path: tuple[str | int, ...] = ()) -> list[Leaf]:
     shape = flat(space.shape or ())
     if path[-1:] == ("action_mask",):
         return [Leaf(path, "mask", shape)]
-    if isinstance(space, gym.spaces.Discrete):
-        return [Leaf(path, "choice", shape, flat(space.n), flat(space.start))]
-    if isinstance(space, gym.spaces.MultiDiscrete):
-        return [Leaf(path, "choice", shape, flat(space.nvec), flat(space.start))]
+    if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+        sizes = space.n if isinstance(space, gym.spaces.Discrete) else space.nvec
+        return [Leaf(path, "choice", shape, flat(sizes), flat(space.start))]
     known = isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary)
     require(known, f"{type(space).__name__} spaces are not supported: wrap the env to give a Box")
     picture = len(shape) > 2 or (len(shape) == 2 and min(shape) >= MIN_FRAME_SIDE)
@@ -796,9 +814,9 @@ def reshapes(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
 
 
 def cast(values: np.ndarray, dtype: Any, name: str) -> np.ndarray:
-    result = values.astype(dtype)
-    kept = result.dtype.kind == "f" or np.array_equal(result, values)
-    require(kept, f"{name} holds values that {result.dtype} cannot: declare a wider space")
+    result = values.astype(dtype, copy=False)
+    if result is not values and result.dtype.kind != "f" and not np.array_equal(result, values):
+        raise InputError(f"{name} holds values that {result.dtype} cannot: mend them or the space")
     return result
 
 
@@ -905,6 +923,9 @@ class Spaces:
     def legal(self, mask: Any, rows: int = 1) -> Any:
         """A mask in any of its forms, or the flat masks of several rows, as bools [rows, A]."""
         sizes = self.action.sizes
+        if isinstance(mask, list | tuple) and np.ndim(mask[0]) and len({*map(len, mask)}) > 1:
+            mask = tuple(mask)  # arrays of unequal lengths can only be one for each dimension
+            require(tuple(map(len, mask)) == sizes, f"action_mask needs the lengths {sizes}")
         per_dimension = isinstance(mask, tuple) and tuple(map(np.shape, mask)) == tuple(zip(sizes))
         entries = np.concatenate(mask) if per_dimension else np.asarray(mask)
         if entries.dtype != bool and not entries.min(initial=0) >= 0:  # as in a mask of penalties
@@ -936,7 +957,10 @@ class Spaces:
         if mask is not None:
             legal &= self.legal(mask, rows)
         for leaf in self.leaves:
-            value = np.asarray(reduce(getitem, leaf.path, raw))
+            try:
+                value = np.asarray(reduce(getitem, leaf.path, raw))
+            except (LookupError, TypeError, ValueError) as error:
+                raise InputError(f"found no {leaf}: give an observation, without info") from error
             if value.shape != batch + leaf.shape and not reshapes(value.shape, batch + leaf.shape):
                 raise InputError(f"an observation has the shape {value.shape}, not that of {leaf}")
             if leaf.kind == "real":
@@ -944,7 +968,7 @@ class Spaces:
             elif leaf.kind == "choice":
                 vectors.append(one_hot(value.reshape(rows, -1), leaf))
             elif leaf.kind in PICTURES:
-                value = cast(value, np.int8, "the board") if leaf.kind == "board" else value
+                value = cast(value, np.int8 if leaf.kind == "board" else np.uint8, f"the {leaf}")
                 images.append(channels_first(value.reshape(rows, *leaf.shape)))
             else:
                 legal &= self.legal(value, rows)
@@ -1011,8 +1035,7 @@ class Adapter(gym.Wrapper):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.observation_space, self.ended = env.observation_space, False
-        has_method = env.has_wrapper_attr("action_masks")
-        self.ask: Any = env.get_wrapper_attr("action_masks") if has_method else None
+        self.ask = env.has_wrapper_attr("action_masks") and env.get_wrapper_attr("action_masks")
         self.sizes = Spaces.of(gym.spaces.Discrete(1), env.action_space).action.sizes
 
     def reset(self, **options: Any) -> Any:
@@ -1021,7 +1044,7 @@ class Adapter(gym.Wrapper):
         return conform(obs, self.observation_space), self.mask_in(info, terminated=False)
 
     def step(self, action: Any) -> Any:
-        if self.ended:
+        if self.ended:  # gymnasium's async worker autoresets rightly only with shared memory
             obs, info = self.reset()
             return obs, 0.0, False, False, info
         obs, reward, terminated, truncated, info = self.env.step(action)
@@ -1064,7 +1087,7 @@ def stack(rows: Sequence[Any]) -> Any:
 def make_env(args: Args, env_fn: EnvFn | None) -> gym.Env:
     """One env, always with a time limit."""
     options: Any = args.env_kwargs | ({"render_mode": "human"} if args.render else {})
-    env = layer = env_fn() if env_fn else gym.make(args.env_id, **options)
+    env = layer = env_fn() if env_fn else gym.make(args.env_id, **copy.deepcopy(options))
     way = "use gym.register(ID, vector_entry_point=..., max_episode_steps=...) and --env-id"
     require(not isinstance(env, gym.vector.VectorEnv), f"env_fn must make a single env: {way}")
     while isinstance(layer, gym.Wrapper) and not isinstance(layer, gym.wrappers.TimeLimit):
@@ -1080,9 +1103,10 @@ def make_env(args: Args, env_fn: EnvFn | None) -> gym.Env:
 
 
 def for_evaluation(args: Args) -> Args:
-    """Turn off the env's options that help training but would change the reported returns."""
-    off = {x: False for x in ("reward_clipping", "episodic_life") if args.env_kwargs.get(x) is True}
-    return replace(args, env_kwargs=args.env_kwargs | off)
+    """Apply --eval-env-kwargs, and turn off Atari's aids, which would change the returns."""
+    aids = ("reward_clipping", "episodic_life", "life_loss_info")
+    off = {name: False for name in aids if args.env_kwargs.get(name) is True}
+    return replace(args, env_kwargs=args.env_kwargs | off | getattr(args, "eval_env_kwargs", {}))
 
 
 def make_worker_env(args: Args, env_fn: EnvFn | None, parent_pid: int, seed: int) -> gym.Env:
@@ -1117,7 +1141,7 @@ def make_native_envs(args: Args, count: int) -> gym.vector.VectorEnv | None:
         options = {"max_episode_steps": limit or spec.max_episode_steps}
     else:
         return None
-    envs = gym.make_vec(name, count, **options | args.env_kwargs)
+    envs = gym.make_vec(name, count, **options | copy.deepcopy(args.env_kwargs))
     mode = envs.metadata.get("autoreset_mode", None if spec.entry_point else "NextStep")
     raw = envs.reset()[0]
     parts = [reduce(getitem, leaf.path, raw) for leaf in leaves(envs.single_observation_space)]
@@ -1132,12 +1156,12 @@ def make_native_envs(args: Args, count: int) -> gym.vector.VectorEnv | None:
 
 def make_envs(args: Args, env_fn: EnvFn | None, count: int) -> gym.vector.VectorEnv:
     require(env_fn or args.env_id, "the saved run names no env: give --env-id, or env_fn in Python")
+    require(not (env_fn and vars(args).get("eval_env_kwargs")), "--eval-env-kwargs needs --env-id")
     if ":" in args.env_id and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     args = for_evaluation(args) if args.evaluate else args
     try:
-        native = None if env_fn else make_native_envs(args, count)
-        if native is not None:
+        if not env_fn and (native := make_native_envs(args, count)) is not None:
             return native
         if args.vector_mode == "async":  # with no shared memory, which text fields rule out
             seeds = np.random.randint(2**31, size=count).tolist()
@@ -1150,7 +1174,8 @@ def make_envs(args: Args, env_fn: EnvFn | None, count: int) -> gym.vector.Vector
             raise
         if isinstance(error, gym.error.Error | ModuleNotFoundError):
             raise InputError(f"--env-id {args.env_id}: {cause}") from error
-        if "__init__() " in cause or (args.env_kwargs and ":" not in args.env_id):
+        bad_keyword = "__init__() " in cause  # only its text tells this TypeError from others
+        if bad_keyword or (args.env_kwargs and ":" not in args.env_id):  # or a library's own env
             blamed = "--render" if "'render_mode'" in cause and args.render else "--env-kwargs"
             raise InputError(f"{blamed}: {args.env_id} refuses its arguments: {cause}") from error
         raise  # a fault in the user's env keeps its traceback
@@ -1185,6 +1210,8 @@ class Envs:
 
     def __init__(self, args: Args, env_fn: EnvFn | None, count: int, cleanup: ExitStack) -> None:
         each = 10**7 if args.vector_mode == "async" else 3 * 10**4  # bytes, roughly
+        if args.vector_mode == "async" and torch.multiprocessing.get_start_method() == "spawn":
+            each = 25 * 10**7  # a worker imports torch anew, and so do those of the evaluation
         check_memory(count * each, "lower --num-envs")
         self.vector = make_envs(args, env_fn, count)
         self.workers = getattr(self.vector, "processes", [])
@@ -1314,7 +1341,8 @@ def check_sizes(args: Args, spaces: Spaces) -> None:
     """Refuse a network or a rollout that cannot fit, by the least that it would take."""
     widths = (spaces.vector_size, *args.hidden_sizes, spaces.action_size)
     check_memory(20 * sum(a * b for a, b in pairwise(widths)), "lower --hidden-sizes")
-    row = 8 * max(widths) + 2 * math.prod(spaces.image_shape)
+    padded = len(spaces.action.sizes) * max(spaces.action.sizes) if spaces.factored else 0
+    row = 8 * max(widths) + 20 * padded + 2 * math.prod(spaces.image_shape)
     rows = args.num_envs * getattr(args, "num_steps", 1)
     check_memory(rows * row, "lower --num-envs or --num-steps")
 
@@ -1328,7 +1356,7 @@ def save(path: Path, content: dict[str, Any]) -> None:
     try:
         with draft.open("wb") as file:
             if path.suffix == ".json":
-                file.write(json.dumps(content, indent=2).encode() + b"\n")
+                file.write(json.dumps(content, indent=2, skipkeys=True).encode() + b"\n")
             else:
                 torch.save(content, file)
             file.flush()
@@ -1349,14 +1377,14 @@ def load(path: Path, any_algorithm: bool = False) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(path) as archive:
             damaged = archive.testzip()  # torch.load checks no checksum
-        saved = None if damaged else torch.load(path, "cpu", weights_only=True, mmap=True)
+        large = path.name == "checkpoint.pt"  # map no other file: Windows could not replace it
+        saved: Any = None if damaged else torch.load(path, "cpu", weights_only=True, mmap=large)
     except PermissionError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from error
-    except Exception as error:  # a bad file can raise almost any type
+    except Exception:  # a bad file can raise almost any type
         with path.open("rb") as file:
-            cut = file.read(2) == b"PK" and not zipfile.is_zipfile(path)
-        cause = "is cut short" if cut else "is not a policy or checkpoint of these scripts"
-        raise InputError(f"{path} {cause}") from error
+            require(file.read(2) != b"PK" or zipfile.is_zipfile(path), f"{path} is cut short")
+        saved = damaged = None
     require(not damaged, f"{path} is damaged: the checksum of {damaged} is wrong")
     if not isinstance(saved, dict) or not isinstance(saved.get("format_version"), int):
         raise InputError(f"{path} is not a policy or checkpoint of these scripts")
@@ -1382,13 +1410,7 @@ def load_source(args: Args) -> dict[str, Any]:
 
 def policy_file(agent: Agent, args: Args, spaces: Spaces) -> dict[str, Any]:
     weights = {name: value.to("cpu", copy=True) for name, value in agent.state_dict().items()}
-    return {
-        "format_version": FORMAT_VERSION,
-        "algorithm": ALGORITHM,
-        "args": plain_flags(args),
-        "spaces": spaces.description,
-        "weights": weights,
-    }
+    return _ORIGIN | {"args": plain_flags(args), "spaces": spaces.description, "weights": weights}
 
 
 def all_finite(policy: dict[str, Any]) -> bool:
@@ -1397,7 +1419,8 @@ def all_finite(policy: dict[str, Any]) -> bool:
 
 def other_env(saved: dict[str, Any], flags: dict[str, Any]) -> bool:
     """Whether these flags make an env whose returns do not compare with the saved run's."""
-    return any(saved["args"][x] != flags[x] for x in ("env_id", "env_kwargs", "max_episode_steps"))
+    names = ("env_id", "env_kwargs", "eval_env_kwargs", "max_episode_steps")
+    return any(saved["args"].get(name, {}) != flags.get(name, {}) for name in names)
 
 
 def load_weights(agent: Agent, args: Args, spaces: Spaces, saved: dict[str, Any]) -> None:
@@ -1412,11 +1435,14 @@ def load_weights(agent: Agent, args: Args, spaces: Spaces, saved: dict[str, Any]
     differ = sorted({name for name, _ in sides[0] ^ sides[1]} - {"unit", "has_unit"})
     if not all(any(name.startswith("critic.") for name, _ in side) for side in sides):
         differ = [name for name in differ if not name.startswith("critic.")]  # one side has none
-    origin = saved["algorithm"]
-    if "cnn" in saved["args"]:
-        origin += f" --cnn {saved['args']['cnn']}"
-    cause = f"from {origin}; {len(differ)} weights differ: {', '.join(differ[:6])}"
+    cnn = f" --cnn {saved['args']['cnn']}" if "cnn" in saved["args"] else ""
+    cause = f"from {saved['algorithm']}{cnn}; {len(differ)} weights differ: {', '.join(differ[:6])}"
     require(not differ, f"{source} holds a network that this script cannot build, {cause}")
+    then, now = (side.description["action_bounds"] for side in (theirs, spaces))
+    if then != now:
+        notice(f"{source} still aims at the action bounds {then}, not {now}: train a new policy")
+    if dropped := [key for key in saved["args"]["env_kwargs"] if key not in args.env_kwargs]:
+        notice(f"--env-kwargs drops {dropped}, which {source} had: repeat them to keep them")
     agent.load_state_dict(saved["weights"], strict=False)
     if tunes_a_box_clone(args, saved) and agent.encoder.moments is not None:
         agent.encoder.moments.count.clamp_(min=1e6)  # as if from many rows, so it changes slowly
@@ -1434,7 +1460,7 @@ def set_rng_state(state: dict[str, Tensor], device: torch.device) -> None:
 
 
 class Folder:
-    """A run's folder and its log, held by one process at a time."""
+    """A run's folder and its log, held by one run at a time."""
 
     def __init__(self, args: Args, step: int, cleanup: ExitStack) -> None:
         env = re.sub(r"[^\w.-]+", "-", args.env_id or "custom")
@@ -1449,6 +1475,11 @@ class Folder:
         except OSError as error:
             raise InputError(f"--run-dir {self.path} cannot be written: {error}") from error
         self.last_step = self.cut_log(step)
+        best = self.path / "best.pt"
+        with suppress(InputError):  # on a resume, a file of the user's own stays
+            if best.exists() and (not args.resume or other_env(load(best), plain_flags(args))):
+                aside = best.rename(best.with_stem(f"best-{time.time_ns()}"))
+                notice(f"{best} is from another run or env, so it is now {aside}")
         self.board = None
         if args.tensorboard:
             from torch.utils.tensorboard import SummaryWriter
@@ -1463,9 +1494,12 @@ class Folder:
         require(not taken, f"--run-dir {self.path} is taken: name another, or use --resume")
         self.log = cleanup.enter_context((self.path / "metrics.jsonl").open("a+b", buffering=0))
         if sys.platform != "win32":
+            import fcntl
+
             try:
-                os.lockf(self.log.fileno(), os.F_TLOCK, 0)
-            except (BlockingIOError, PermissionError):
+                fcntl.flock(self.log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                cleanup.callback(fcntl.flock, self.log, fcntl.LOCK_UN)  # a fork may share the file
+            except BlockingIOError:
                 raise InputError(f"{self.path} is in use by a run that is still going") from None
             except OSError:
                 pass  # some network file systems have no locks
@@ -1502,8 +1536,7 @@ class Folder:
             (self.path / "result.json").unlink(missing_ok=True)  # it spoke of an earlier policy
         save(self.path / "policy.pt", policy)
         versions = {module.__name__: module.__version__ for module in (torch, np, gym, tyro)}
-        about = {"algorithm": ALGORITHM, "format_version": FORMAT_VERSION, "versions": versions}
-        save(self.path / "args.json", policy["args"] | about)
+        save(self.path / "args.json", policy["args"] | _ORIGIN | {"versions": versions})
 
     def keep_best(self, policy: dict[str, Any], returns: list[float], steps: int) -> None:
         """Save the policy as best.pt, unless that holds a better one."""
@@ -1511,7 +1544,7 @@ class Folder:
         old = load(path) if path.exists() else policy | {"eval_return": -math.inf}
         if "eval_return" not in old:
             notice(f"{path} was not written by this run, so it is left as it is")
-        elif (score >= old["eval_return"] or other_env(old, policy["args"])) and all_finite(policy):
+        elif score >= old["eval_return"] and all_finite(policy):
             save(path, policy | {"eval_return": score, "steps": steps})
 
     def result(self) -> dict[str, Any]:
@@ -1525,7 +1558,8 @@ class Folder:
         save(self.path / "result.json", summary | {"eval_return_mean": mean_or_none(returns)})
         policy = self.path / "policy.pt"
         report(returns)
-        say(f"run folder: {self.path}")
+        best = ", with the best policy in best.pt" if (self.path / "best.pt").exists() else ""
+        say(f"run folder: {self.path}{best}")
         if self.env_id:
             say(f"to play it (--render shows it): {command('--evaluate', policy)}")
         else:
@@ -1572,7 +1606,7 @@ def load_policy(path: str | Path) -> Policy:
 
 
 def evaluate(
-    act: Callable[[Obs], Tensor], envs: Envs, episodes: int, seed: Sequence[int]
+    act: Callable[[Obs], Tensor], envs: Envs, episodes: int, seed: Sequence[int], last: bool = False
 ) -> list[float]:
     """Returns under act. Each env plays one episode a round, so short episodes weigh no more."""
     envs.finished = []
@@ -1583,12 +1617,20 @@ def evaluate(
             envs.playing[episodes - played :] = False
             while envs.playing.any():
                 envs.step(act(envs.obs))
-    return [episode_return for episode_return, _ in envs.finished]
+    returns = [episode_return for episode_return, _ in envs.finished]
+    copies = envs.count > 1 and (envs.workers or isinstance(envs.vector, InTurn))
+    if last and copies and len(set(returns)) == 1:  # do the same seeds now tie on another return?
+        again = set(evaluate(act, envs, envs.count, seed))
+        if len(again) == 1 and again != set(returns):
+            notice("the episodes were all alike and count as one: --num-envs 1 plays them in turn")
+    return returns
 
 
 def play(args: Args, env_fn: EnvFn | None = None) -> list[float]:
     """Evaluate the policy that args.evaluate names. Nothing is trained or written."""
     require(args.evaluate, "play needs Args(evaluate=POLICY)")
+    if args.run_dir:
+        notice("--evaluate writes nothing, so --run-dir is not used")
     args = with_saved_flags(args)
     episodes = args.eval_episodes or Args.eval_episodes
     seed_everything(args.seed)
@@ -1600,7 +1642,7 @@ def play(args: Args, env_fn: EnvFn | None = None) -> list[float]:
         agent = Agent(args, envs.spaces).to(envs.device).eval()
         load_weights(agent, args, envs.spaces, saved)
         act = partial(agent.act, explore=args.sample)
-        returns = evaluate(act, envs, episodes, (1, args.seed, 0))
+        returns = evaluate(act, envs, episodes, (1, args.seed, 0), last=True)
     report(returns)
     return returns
 
@@ -1628,9 +1670,10 @@ def report(returns: list[float]) -> None:
 
 def command(*words: object) -> str:
     """The shell command that runs this script with these words."""
-    file = os.path.relpath(globals().get("__file__", f"{ALGORITHM}.py"))  # a notebook has none
+    file = str(_FILE).removeprefix(os.getcwd() + os.sep) if _FILE.name else f"{ALGORITHM}.py"
     script = ["-m", __spec__.name] if __package__ and __spec__ else [file]
-    return shlex.join(["python", *script, *map(str, words)])
+    quote = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return quote(["python", *script, *map(str, words)])
 
 
 # --- The run --------------------------------------------------------------------------------------
@@ -1680,19 +1723,16 @@ def crossings(before: int, after: int, period: int) -> int:
 
 
 class Run:
-    """All that surrounds the training loop: envs, log, evaluations, checkpoints and signals."""
+    """All around the training loop. prepare adds its agent; begin, its folder and clocks."""
 
     def __init__(
         self, args: Args, env_fn: EnvFn | None, on_log: OnLog | None, cleanup: ExitStack
     ) -> None:
         require(not args.evaluate, "train does not evaluate a saved policy: call play")
         args = with_saved_flags(args)
-        if env_fn:
-            args = replace(args, env_id="")
-        self.args = args
-        self.eval_every = args.eval_every
-        if args.target_return is not None and not args.eval_every:
-            self.eval_every = max(1, args.total_timesteps // 20)
+        self.args = args = replace(args, env_id="") if env_fn else args
+        for_target = 0 if args.target_return is None else max(1, args.total_timesteps // 20)
+        self.eval_every = args.eval_every or for_target
         if self.eval_every and not args.eval_episodes:
             require(args.resume, "evaluations need --eval-episodes above 0")
             self.eval_every = 0
@@ -1704,9 +1744,8 @@ class Run:
         self.envs.spaces = fit_spaces(self.envs, args, self.saved)
         check_sizes(args, self.envs.spaces)
         self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
-        self.eval_envs: Envs | None = None
-        if args.vector_mode == "async" and args.eval_episodes:
-            self.eval_envs = self.open_eval_envs()  # forked later, they would pin more memory
+        early = args.eval_env_kwargs or args.vector_mode == "async"  # a later fork pins memory
+        self.eval_envs = self.open_eval_envs() if early and args.eval_episodes else None
         self.losses: dict[str, float] = {}
         self.recent_return: float | None = None
         self.solved = False
@@ -1774,6 +1813,7 @@ class Run:
         if self.eval_every and crossings(self.logged_at, steps, self.eval_every):
             returns, target = self.evaluate(steps), self.args.target_return
             self.solved = target is not None and sum(returns) / len(returns) >= target
+            self.progress.show(f"step {steps:,} | evaluation {digits(np.mean(returns))}", last=True)
             self.write_row(returns)
         elif crossings(self.logged_at, steps, self.log_every):
             self.write_row([])
@@ -1792,8 +1832,7 @@ class Run:
             "episodes": envs.episodes,
             "episodic_return": mean_or_none([total for total, _ in envs.finished]),
             "episodic_length": mean_or_none([length for _, length in envs.finished]),
-        }
-        row |= self.losses
+        } | self.losses
         if eval_returns:
             row["eval_return"] = mean_or_none(eval_returns)
         if envs.finished:
@@ -1819,10 +1858,13 @@ class Run:
         try:
             envs = Envs(args, self.env_fn, min(args.eval_episodes, args.num_envs), self.cleanup)
         except Exception as error:
-            if args.num_envs > 1 or self.envs.vector.closed:
+            if args.num_envs > 1 or self.envs.vector.closed or args.eval_env_kwargs:
                 raise
             notice(f"no second env opens ({error}), so an evaluation cuts a training episode short")
             envs = copy.copy(self.envs)
+        ours = self.envs.spaces.description
+        fits = not args.eval_env_kwargs or envs.spaces.like(ours).description == ours
+        require(fits, "--eval-env-kwargs must leave the env's spaces as they are")
         envs.spaces, envs.device = self.envs.spaces, self.device
         return envs
 
@@ -1836,7 +1878,7 @@ class Run:
 
         envs = self.eval_envs = self.eval_envs or self.open_eval_envs()
         self.agent.eval()
-        returns = evaluate(act, envs, args.eval_episodes, (1, args.seed, stream))
+        returns = evaluate(act, envs, args.eval_episodes, (1, args.seed, stream), last=not stream)
         self.agent.train()
         if envs.vector is self.envs.vector:
             self.envs.playing[:] = False
@@ -1872,6 +1914,8 @@ class Run:
         if self.folder.last_step < self.envs.steps:
             self.write_row(returns)
         self.show_progress(last=True)
+        if not self.envs.episodes and (each := self.envs.steps // self.envs.count):
+            notice(f"no training episode ended in {each:,} steps per env: lower --num-envs")
         return self.folder.conclude(self.envs.steps, self.seconds(), returns)
 
 
