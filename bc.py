@@ -245,7 +245,7 @@ class Factored(Categorical):
         return logits[:, self.columns].flatten(0, 1), legal.flatten(0, 1)
 
     def forward(self, logits: Tensor, legal: Tensor, noise: Tensor | float = 0.0) -> Tensor:
-        return super().forward(*self.spread(logits + noise, legal)).view(len(logits), -1)
+        return super().forward(*self.spread(logits + noise, legal)).view(logits.shape[0], -1)
 
     def score(self, logits: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         log_prob, entropy = super().score(*self.spread(logits, legal), action.flatten())
@@ -845,7 +845,7 @@ class Spaces:
             self.choices = choices.reshape(size, *self.action.shape)
 
     @classmethod
-    def of(cls, observation: gym.Space, action: gym.Space) -> Spaces:
+    def of(cls, observation: Any, action: gym.Space) -> Spaces:
         shape, bounds = flat(action.shape or ()), ((), ())
         if isinstance(action, gym.spaces.Box):
             leaf, bounds = Leaf((), "real", shape), (flat(action.low), flat(action.high))
@@ -855,7 +855,6 @@ class Spaces:
             known = isinstance(action, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
             require(known, f"actions must be Discrete, MultiDiscrete, MultiBinary or Box: {action}")
             (leaf,) = leaves(action)
-        nested: Any = observation  # a Dict or Tuple space takes an index
         parts = leaves(observation)
         solid = [part for part in parts if len(part.shape) > 2 or part.kind == "image"]
         description = {
@@ -864,7 +863,7 @@ class Spaces:
             "action_dtype": str(action.dtype),
             "action_bounds": bounds,
             "factored": len(leaf.sizes) > 1 and math.prod(leaf.sizes) > MAX_JOINT,
-            "board": len(solid) == 1 and is_board(reduce(getitem, solid[0].path, nested)),
+            "board": len(solid) == 1 and is_board(reduce(getitem, solid[0].path, observation)),
         }
         return cls(description)
 
@@ -1074,6 +1073,8 @@ def make_worker_env(args: Args, env_fn: EnvFn | None, parent_pid: int, seed: int
             signal.signal(number, signal.SIG_IGN)  # it must live until its parent has saved
         torch.set_num_threads(1)  # after a fork, torch would wait for its parent's threads
         seed_everything(seed)  # forked workers would all draw the same numbers
+        # Spawn copies the class. Unless pickle can find the copy, the parent waits for ever.
+        vars(sys.modules[__name__])["InputError"] = InputError
     return Adapter(make_env(args, env_fn))
 
 
@@ -1740,9 +1741,8 @@ class Folder:
 
     def cut_log(self, step: int) -> int:
         """Drop a torn row and the rows after step, which will be run again. Give the last step."""
-        self.log.seek(0)
         size, last = 0, -1
-        for line in self.log.read().splitlines(keepends=True):
+        for line in Path(self.log.name).read_bytes().splitlines(keepends=True):
             match = re.match(rb'\{"step": (\d+),.*\}\r?\n', line)
             if not match or int(match[1]) > step:
                 break
@@ -1756,10 +1756,9 @@ class Folder:
         except OSError as error:
             raise RunError(f"cannot write {self.log.name}: {error}") from error
         self.last_step = row["step"]
-        if self.board:
-            for name, value in row.items():
-                if name != "step" and value is not None:
-                    self.board.add_scalar(name, value, row["step"])
+        for name, value in row.items():
+            if self.board and name != "step" and value is not None:
+                self.board.add_scalar(name, value, row["step"])
 
     def save(self, policy: dict[str, Any], state: dict[str, Any]) -> None:
         parts = [{"weights": x} for name, x in state.get("parts", {}).items() if name != "replay"]

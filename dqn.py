@@ -857,7 +857,7 @@ class Spaces:
             self.choices = choices.reshape(size, *self.action.shape)
 
     @classmethod
-    def of(cls, observation: gym.Space, action: gym.Space) -> Spaces:
+    def of(cls, observation: Any, action: gym.Space) -> Spaces:
         shape, bounds = flat(action.shape or ()), ((), ())
         if isinstance(action, gym.spaces.Box):
             leaf, bounds = Leaf((), "real", shape), (flat(action.low), flat(action.high))
@@ -867,7 +867,6 @@ class Spaces:
             known = isinstance(action, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
             require(known, f"actions must be Discrete, MultiDiscrete, MultiBinary or Box: {action}")
             (leaf,) = leaves(action)
-        nested: Any = observation  # a Dict or Tuple space takes an index
         parts = leaves(observation)
         solid = [part for part in parts if len(part.shape) > 2 or part.kind == "image"]
         description = {
@@ -876,7 +875,7 @@ class Spaces:
             "action_dtype": str(action.dtype),
             "action_bounds": bounds,
             "factored": len(leaf.sizes) > 1 and math.prod(leaf.sizes) > MAX_JOINT,
-            "board": len(solid) == 1 and is_board(reduce(getitem, solid[0].path, nested)),
+            "board": len(solid) == 1 and is_board(reduce(getitem, solid[0].path, observation)),
         }
         return cls(description)
 
@@ -1086,6 +1085,8 @@ def make_worker_env(args: Args, env_fn: EnvFn | None, parent_pid: int, seed: int
             signal.signal(number, signal.SIG_IGN)  # it must live until its parent has saved
         torch.set_num_threads(1)  # after a fork, torch would wait for its parent's threads
         seed_everything(seed)  # forked workers would all draw the same numbers
+        # Spawn copies the class. Unless pickle can find the copy, the parent waits for ever.
+        vars(sys.modules[__name__])["InputError"] = InputError
     return Adapter(make_env(args, env_fn))
 
 
@@ -1509,9 +1510,8 @@ class Folder:
 
     def cut_log(self, step: int) -> int:
         """Drop a torn row and the rows after step, which will be run again. Give the last step."""
-        self.log.seek(0)
         size, last = 0, -1
-        for line in self.log.read().splitlines(keepends=True):
+        for line in Path(self.log.name).read_bytes().splitlines(keepends=True):
             match = re.match(rb'\{"step": (\d+),.*\}\r?\n', line)
             if not match or int(match[1]) > step:
                 break
@@ -1525,10 +1525,9 @@ class Folder:
         except OSError as error:
             raise RunError(f"cannot write {self.log.name}: {error}") from error
         self.last_step = row["step"]
-        if self.board:
-            for name, value in row.items():
-                if name != "step" and value is not None:
-                    self.board.add_scalar(name, value, row["step"])
+        for name, value in row.items():
+            if self.board and name != "step" and value is not None:
+                self.board.add_scalar(name, value, row["step"])
 
     def save(self, policy: dict[str, Any], state: dict[str, Any]) -> None:
         parts = [{"weights": x} for name, x in state.get("parts", {}).items() if name != "replay"]
@@ -1751,8 +1750,7 @@ class Run:
         self.eval_envs = self.open_eval_envs() if early and args.eval_episodes else None
         self.losses: dict[str, float] = {}
         self.recent_return: float | None = None
-        self.solved = False
-        self.sound = False  # whether the state is worth saving after an error
+        self.solved = self.sound = False  # sound: the state is worth saving after an error
 
     def prepare(self, agent: Agent) -> Agent:
         """Move the agent to the device, with the weights of --resume or --init-from."""
