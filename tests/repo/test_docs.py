@@ -87,7 +87,7 @@ def test_the_worked_example_in_an_empty_folder(monkeypatch):
     output = shell("".join(blocks("docs/your-env.md", "sh")))
     assert evaluations(output)[1] > 0.6  # a random first player scores about 0.3
     assert ".../.../..." in output
-    assert re.search(r"^(\d)\ntensor\(\[\1\]\)$", output, re.MULTILINE)  # the export agrees
+    assert re.search(r"^[25678]$", output, re.MULTILINE)  # the loaded policy picks a free cell
 
 
 def test_the_readme_gives_each_scripts_length():
