@@ -14,20 +14,21 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
 
 from .space import Choice, Range
 
-# Okabe and Ito's colours, which stay apart for colour-blind readers.
-COLOURS = ("#0072B2", "#56B4E9", "#CC79A7", "#E69F00", "#009E73", "#D55E00", "#000000")
+# Okabe and Ito's colours, which stay apart for colour-blind readers. The least alike go first.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
 MARKERS = "osD^vP*X"
 TRIAL_STYLES: dict[str, dict[str, Any]] = {
     label: {"label": label, "color": colour, "marker": marker, "markersize": size, "linestyle": ""}
     for label, colour, marker, size in [
         ("defaults", "black", "s", 6),
         ("completed", COLOURS[0], "o", 4),
-        ("best", COLOURS[3], "*", 13),
+        ("best", COLOURS[5], "*", 13),
         ("pruned", "grey", "|", 7),
-        ("failed", COLOURS[5], "x", 6),
+        ("failed", COLOURS[1], "x", 6),
     ]
 }
 LOOK: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+LOOK |= {"pdf.fonttype": 42, "svg.fonttype": "none"}  # text stays text, as publishers ask
 
 
 def styles_of(rows: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:

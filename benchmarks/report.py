@@ -1,21 +1,26 @@
-"""Write summary.json, report.md and the plots from a comparison's folder, and print its table.
+"""Draw every logged number of some runs, or write a comparison's tables and figures.
 
-python -m benchmarks.report results/compare
+python -m benchmarks.report runs/first runs/second
+python -m benchmarks.report results/compare --keys entropy --formats pdf
 """
 
 import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Literal
 
 import tyro
 
-from .common import return_format, run_command, write_json
+from . import _panels
+from ._logs import Log
+from ._tables import write_csv
+from .common import require, return_format, run_command, write_json
 from .plot import plot, plot_aggregate
 from .stats import ENOUGH_SEEDS
-from .summary import Json, summarize
+from .summary import Json, read_plan, summarize
 
 HEADER = [
     "env",
@@ -30,13 +35,23 @@ HEADER = [
 PAIR_HEADER = ["env", "entry", "against", "chance of beating it", "verdict"]
 OVERALL_HEADER = ["entry", "envs", "runs", "overall score", "95% interval"]
 SCALE_HEADER = ["env", "random play (score 0)", "reference (score 1)", "which is"]
+_SUFFIXES = (".png", ".pdf", ".svg")
 
 
 @dataclass
 class Args:
-    """Redraw a comparison from the files on disk."""
+    """Report on run folders, or on a comparison, from the files on disk."""
 
-    folder: tyro.conf.Positional[Path]  # the --out of compare
+    folder: tyro.conf.Positional[Path]  # a run's folder, or the --out of compare
+    more: tyro.conf.Positional[tuple[Path, ...]] = field(default=(), kw_only=True)  # more runs
+    # a name for each run, or for each entry of a comparison, in order
+    labels: tuple[str, ...] = field(default=(), kw_only=True)
+    # the logged numbers to draw; by default all of a run's, and none of a comparison's
+    keys: tuple[str, ...] = field(default=(), kw_only=True)
+    # also write each figure in these forms
+    formats: tuple[Literal["png", "pdf", "svg"], ...] = field(default=(), kw_only=True)
+    # a folder to write to, in place of the first; for runs, also a .png, .pdf or .svg file
+    out: Path | None = field(default=None, kw_only=True)
 
 
 def shown(value: float | None, form: str) -> str:
@@ -106,7 +121,7 @@ def overall_tables(summary: Json, pairs: list[Json]) -> list[list[list[str]]]:
 
 
 def notes(summary: Json) -> list[str]:
-    """Runs that did not finish, envs with no score, and any doubt about the number of seeds."""
+    """Runs that did not finish, faults of the envs, and all else that casts doubt on a result."""
     seeds = defaultdict(list)
     for row in summary["entries"]:
         for run in row["runs"]:
@@ -114,6 +129,9 @@ def notes(summary: Json) -> list[str]:
                 why = f"{run['status']}: {run['reason']}".rstrip(": ")
                 seeds[f"{row['entry']} on {row['env_id']}", why].append(str(run["seed"]))
     lines = [f"{who}, seed {', '.join(which)}: {why}" for (who, why), which in seeds.items()]
+    for env_id, findings in summary.get("findings", {}).items():
+        lines += [f"check found in {env_id}: {finding}" for finding in findings]
+    lines += summary.get("caveats", ())
     for scale in summary.get("scales", ()):
         if scale["left_out"]:
             lines.append(f"{scale['env_id']} is left out of the overall score: {scale['left_out']}")
@@ -160,14 +178,87 @@ def markdown(summary: Json) -> str:
 
 def write_report(out: Path) -> int:
     """Gives the exit status: 1 unless every run finished or was skipped."""
-    summary = summarize(out)
-    write_json(out / "summary.json", summary)
-    (out / "report.md").write_text(markdown(summary), encoding="utf-8")
-    plot(summary["entries"], out / "curves.png")
-    (out / "aggregate.png").unlink(missing_ok=True)  # it may be of another comparison
-    if has_scores(summary):
-        plot_aggregate(summary, out / "aggregate.png")
+    return _report_comparison(Args(out))
 
+
+def _names(args: Args, defaults: list[str]) -> list[str]:
+    wanted = f"a different name for each of {', '.join(defaults)}"
+    fits = len(args.labels) == len(set(args.labels)) == len(defaults)
+    require(fits or not args.labels, f"--labels takes {wanted}")
+    return list(args.labels or defaults)
+
+
+def _relabelled(content: Any, labels: dict[str, str]) -> Any:
+    """A summary in which each entry goes by its label."""
+    if isinstance(content, list):
+        return [_relabelled(part, labels) for part in content]
+    if not isinstance(content, dict):
+        return content
+    return {
+        key: labels[part] if key in ("entry", "other") else _relabelled(part, labels)
+        for key, part in content.items()
+    }
+
+
+def _figures(path: Path, args: Args) -> list[Path]:
+    return list(dict.fromkeys([path, *(path.with_suffix(f".{form}") for form in args.formats)]))
+
+
+def _run_rows(summary: Json, labels: dict[str, str]) -> list[Json]:
+    figures = ["seed", "status", "return", "steps", "train_seconds"]
+    figures += ["steps_to_threshold", "seconds_to_threshold", "reason"]
+    return [
+        {"env_id": row["env_id"], "entry": row["entry"], "label": labels[row["entry"]]}
+        | {name: run.get(name) for name in figures}
+        for row in summary["entries"]
+        for run in row["runs"]
+    ]
+
+
+def _finished_logs(folder: Path, summary: Json) -> list[list[Log]]:
+    """For each row of the summary, the logs of its finished runs."""
+    planned = iter(read_plan(folder)["runs"])  # in the summary's order
+    return [
+        [
+            Log.read(folder / job["folder"] / "run")
+            for run, job in zip(row["runs"], planned, strict=False)
+            if run["status"] == "finished"
+        ]
+        for row in summary["entries"]
+    ]
+
+
+def _draw_comparison(args: Args, summary: Json, out: Path) -> None:
+    if args.keys:
+        logs = _finished_logs(args.folder, summary)
+        for path in _figures(out / "logs.png", args):
+            _panels.plot_over_seeds(summary["entries"], logs, args.keys, path)
+            print(f"figure: {path}")
+    for path in _figures(out / "curves.png", args):
+        plot(summary["entries"], path)
+    for path in _figures(out / "aggregate.png", args):
+        path.unlink(missing_ok=True)  # it may be of another comparison
+        if has_scores(summary):
+            plot_aggregate(summary, path)
+
+
+def _report_comparison(args: Args) -> int:
+    out = args.out or args.folder
+    is_figure = args.out and args.out.suffix in _SUFFIXES
+    require(not is_figure, "a comparison has several figures: give --out a folder, and --formats")
+    found = summarize(args.folder)
+    entries = list(dict.fromkeys(row["entry"] for row in found["entries"]))
+    labels = dict(zip(entries, _names(args, entries), strict=True))
+    summary = _relabelled(found, labels)
+    out.mkdir(parents=True, exist_ok=True)
+    write_json(out / "summary.json", found)
+    write_csv(out / "report.csv", _run_rows(found, labels))
+    (out / "report.md").write_text(markdown(summary), encoding="utf-8")
+    _draw_comparison(args, summary, out)
+    return _print_comparison(summary, out)
+
+
+def _print_comparison(summary: Json, out: Path) -> int:
     print(table([HEADER, *map(cells, summary["entries"])]), end="\n\n")
     leader = summary["entries"][0]["entry"]
     if pairs := [pair for pair in summary["pairs"] if pair["entry"] == leader]:
@@ -180,8 +271,40 @@ def write_report(out: Path) -> int:
     return int(not statuses <= {"finished", "skipped"})
 
 
+def _run_cells(row: Json) -> list[str]:
+    score = shown(row["return"], return_format(row["return"] or 0))
+    steps, seconds = shown(row["steps"], ",.0f"), shown(row["train_seconds"], ".1f")
+    return [row["label"], row["status"], score, steps, seconds]
+
+
+def _report_runs(args: Args) -> int:
+    folders = [args.folder, *args.more]
+    for folder in folders:
+        require(not (folder / "plan.json").exists(), f"{folder} is a comparison: give it alone")
+        neither = (
+            f"{folder} is not a folder that compare wrote, nor a run's: it has no metrics.jsonl"
+        )
+        require((folder / "metrics.jsonl").is_file(), neither)
+    labels = _names(args, list(map(str, folders)))
+    logs = dict(zip(labels, map(Log.read, folders), strict=True))
+    out = args.out or args.folder
+    figure = out if args.out and out.suffix in _SUFFIXES else out / "report.png"
+    for path in _figures(figure, args):
+        _panels.plot_runs(logs, args.keys, path)
+    rows = [{"run": str(x.folder), "label": label} | x.result() for label, x in logs.items()]
+    write_csv(figure.with_suffix(".csv"), rows)
+    print(table([["run", "status", "return", "steps", "seconds"], *map(_run_cells, rows)]))
+    print(f"\nfigure: {figure}")
+    return 0
+
+
+def _report(args: Args) -> int:
+    is_comparison = not args.more and (args.folder / "plan.json").exists()
+    return _report_comparison(args) if is_comparison else _report_runs(args)
+
+
 def main(argv: list[str] | None = None) -> int:
-    return run_command(Args, lambda args: write_report(args.folder), argv)
+    return run_command(Args, _report, argv)
 
 
 if __name__ == "__main__":
