@@ -1,15 +1,14 @@
-"""Record demonstrations, and a video if asked, from a complete script's policy.pt.
+"""Record demonstrations, and a video if asked, from a trained policy or a rule.
 
 python -m benchmarks.record runs/NAME/policy.pt --episodes 50 --out demos.npz
 """
 
 import copy
 import importlib.util
-import json
 import sys
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -21,6 +20,9 @@ import numpy as np
 import torch
 import tyro
 
+from . import _policies
+from ._envs import parse_kwargs, seed_globals
+from ._scripts import in_one_line, note
 from .common import (
     FORMAT_VERSION,
     Count,
@@ -38,7 +40,7 @@ PIECE = 32  # steps that are held one by one before they are packed
 class Args:
     """Play a policy and save what it saw and did, in the form that bc.py reads."""
 
-    policy: tyro.conf.Positional[Path]  # a policy.pt
+    policy: tyro.conf.Positional[Path]  # a policy.pt, a run's folder, module:function, or random
     episodes: Count = 10  # episodes to play
     out: Path = Path("demos.npz")  # the file to write
     min_return: float | None = None  # drop episodes that score less
@@ -47,7 +49,7 @@ class Args:
     seed: int = 0  # seeds the env and the drawn actions
     env_id: str | None = None  # another env than the one that the policy was trained on
     env_kwargs: str | None = None  # other arguments for the env, as JSON
-    script: str | None = None  # the edited copy that wrote the policy, if its network differs
+    script: str | None = None  # the edited copy that trained the policy
     overwrite: bool = False  # replace files that exist
 
 
@@ -74,22 +76,27 @@ def check(args: Args) -> None:
 
 
 def open_env(args: Args, script: ModuleType) -> gym.vector.VectorEnv:
-    """One env, made as the script makes them, so that frames are preprocessed in the same way."""
+    """One env for a policy.pt, made as its script makes them."""
     flags = script.with_saved_flags(script.Args(evaluate=args.policy))
-    if args.env_id:
-        flags.env_id, flags.env_kwargs = args.env_id, {}
-    try:
-        flags.env_kwargs = dict(json.loads(args.env_kwargs or json.dumps(flags.env_kwargs)))
-    except (ValueError, TypeError) as error:
-        raise UsageError(f"--env-kwargs takes a JSON object: {error}") from error
-    if flags.vector_mode == "async":
-        flags.vector_mode = "sync"
+    return _open_env(args, script, flags, _policies.Setting.of(flags))
+
+
+def _open_env(
+    args: Args, script: ModuleType, flags: Any, saved: _policies.Setting
+) -> gym.vector.VectorEnv:
+    kwargs = {} if args.env_id else saved.env_kwargs
+    if args.env_kwargs:
+        kwargs = parse_kwargs(args.env_kwargs)
+    setting = replace(saved, env_id=args.env_id or saved.env_id, env_kwargs=kwargs)
+    dropped = [key for key in saved.env_kwargs if key not in kwargs]
+    if dropped and setting.env_id == saved.env_id:
+        note(f"the policy was trained with {dropped} in --env-kwargs, and now plays without")
     if args.video:
-        with closing(script.make_envs(flags, None, 1)) as probe:
+        with closing(_policies.open_env(script, flags, setting)) as probe:
             drawn = "rgb_array" in probe.metadata.get("render_modes", ())
-        require(drawn, f"--video: {flags.env_id} has no rgb_array render mode in this form")
-        flags.env_kwargs["render_mode"] = "rgb_array"
-    return script.make_envs(flags, None, 1)
+        require(drawn, f"--video: {setting.env_id} has no rgb_array render mode in this form")
+        setting.env_kwargs = kwargs | {"render_mode": "rgb_array"}
+    return _policies.open_env(script, flags, setting)
 
 
 def play(
@@ -110,7 +117,8 @@ def play(
         if film:
             frames: Any = env.render()
             episode.frames.append(frames[0])
-        batch, reward, terminated, truncated, info = env.step(np.asarray(action)[None])
+        sent = np.array(action)[None]  # a copy, as some envs change their action in place
+        batch, reward, terminated, truncated, info = env.step(sent)
         episode.observations.append(obs)
         episode.masks.append(mask)
         episode.actions.append(action)
@@ -250,19 +258,12 @@ def write_files(args: Args, arrays: dict[str, Any], frames: list[np.ndarray], fp
 
 def record(args: Args) -> int:
     check(args)
-    script = reader = import_script("ppo")  # any script can read a file's header
-    try:
-        script = import_script(args.script or reader.load(args.policy, True)["algorithm"])
-        policy = script.load_policy(args.policy)
-        torch.manual_seed(args.seed)
-        with closing(open_env(args, script)) as env:
-            here = script.Spaces.of(env.single_observation_space, env.single_action_space)
-            require(
-                str(here) == str(policy.spaces), f"the policy has {policy.spaces}; the env, {here}"
-            )
-            recording, frames = play_all(args, env, policy)
-    except (reader.InputError, script.InputError, gym.error.DependencyNotInstalled) as error:
-        raise UsageError(str(error)) from error
+    player = _policies.load(str(args.policy), [args.script] if args.script else [])
+    torch.manual_seed(args.seed)
+    seed_globals(args.seed)
+    env = _open_env(args, player.script, player.flags, player.trained_on)
+    with closing(env), in_one_line(f"{args.policy} failed to play"):
+        recording, frames = play_all(args, env, player.meet(env))
     require(recording.returns, f"no episode reached --min-return {args.min_return}: lower it")
     arrays = recording.arrays()
     write_files(args, arrays, frames, env.metadata.get("render_fps", 30))
