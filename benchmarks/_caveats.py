@@ -18,9 +18,9 @@ def budget_fault(folder: Path, run: Json, plan: Json) -> str:
     budget = plan["total_timesteps"]
     own = saved_flags(folder / "run").get("total_timesteps", budget)
     if own != budget:
-        return f"was resumed with a budget of {own:,} steps, not {budget:,}"
+        return f"was resumed with a budget of {own:,} steps in place of {budget:,}"
     if abs(run["steps"] - budget) > SLACK * budget:
-        return f"took over {SLACK:.0%} {'more' if run['steps'] > budget else 'fewer'} steps"
+        return f"{'overran' if run['steps'] > budget else 'fell short of'} its {budget:,} steps"
     return ""
 
 
@@ -36,15 +36,16 @@ def unequal_budgets(out: Path, row: Json, planned: list[Json], plan: Json) -> li
     for job, run in zip(planned, row["runs"], strict=True):
         if run["status"] == "finished":
             folder = out / job["folder"]
-            steps = "" if row["uses_demos"] else budget_fault(folder, run, plan)
-            if fault := steps or time_fault(folder, plan):
+            fault = "" if row["uses_demos"] else budget_fault(folder, run, plan)
+            if fault := fault or time_fault(folder, plan):
                 faults[fault].append(run)
     lines = []
     for fault, runs in faults.items():
         seeds = ", ".join(str(run["seed"]) for run in runs)
-        steps = ", ".join(dict.fromkeys(f"{run['steps']:,}" for run in runs))
+        steps = sorted(run["steps"] for run in runs)
+        ends = " to ".join(dict.fromkeys(f"{x:,}" for x in (steps[0], steps[-1])))
         who = f"{row['entry']} on {row['env_id']}, seed {seeds}"
-        lines.append(f"Budgets are not equal: {who}, {fault} (ended at step {steps}).")
+        lines.append(f"Off budget: {who}, {fault}, and ended at step {ends}.")
     return lines
 
 

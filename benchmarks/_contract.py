@@ -29,7 +29,7 @@ Json = dict[str, Any]
 SET_BY_HARNESS = ("env-id", "seed", "total-timesteps", "eval-every", "eval-episodes", "run-dir")
 NOT_TRAINING = ("resume", "evaluate")
 TASK_FLAGS = ("env-kwargs", "eval-env-kwargs", "max-episode-steps")  # they change what is measured
-ENV_FLAGS = ("--env-kwargs", "--max-episode-steps", "--vector-mode")  # they make the training env
+ENV_FLAGS = ("--env-kwargs", "--eval-env-kwargs", "--max-episode-steps", "--vector-mode")
 
 
 @lru_cache(maxsize=32)

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from . import _contract, _inputs
+from . import _checks, _contract, _inputs
 from ._contract import ENV_FLAGS, Json
 from .aggregate import parse_references
 from .common import (
@@ -175,6 +175,12 @@ def write_plan(args: Args, jobs: list[Job]) -> None:
         raise UsageError(f"--out {args.out} cannot be written: {error}") from error
 
 
+def _add_findings(out: Path, jobs: list[Job]) -> dict[str, list[str]]:
+    findings = _checks.findings_of(out, jobs)
+    write_json(out / "plan.json", read_plan(out) | {"findings": findings})
+    return findings
+
+
 def record_demos(expert: Job) -> str:
     """Make sure that the expert's demonstrations exist. Gives the reason if they cannot."""
     demos, outcome = expert.folder / "demos.npz", read_outcome(expert.folder)
@@ -247,6 +253,8 @@ def stopped(received: list[int]) -> int:
 def carry_out(args: Args, jobs: list[Job], experts: dict[Path, Job]) -> int:
     """Run a plan and report on it. Gives the exit status."""
     write_plan(args, jobs)
+    if not args.scheduler:  # ahead of the runs, so that nobody waits hours to learn of a fault
+        _checks.show(_add_findings(args.out, jobs))
     first = list({expert.folder: expert for expert in experts.values()}.values())
     received: list[int] = []
     total = len(jobs) + len(first)
@@ -266,7 +274,11 @@ def carry_out(args: Args, jobs: list[Job], experts: dict[Path, Job]) -> int:
             else:
                 clones.append(job)
         run_jobs(args, clones, stop, bar)
-    return stopped(received) if received else write_report(args.out)
+    if received:
+        return stopped(received)
+    if args.scheduler:  # this machine may lack what the env needs, so it delays no run
+        _add_findings(args.out, jobs)
+    return write_report(args.out)
 
 
 def compare(args: Args) -> int:

@@ -31,13 +31,11 @@ def legal_choice(mask: Any, sizes: Sequence[int], rng: np.random.Generator) -> n
 
 
 def random_return(env_id: str, env_flags: Sequence[str] = ()) -> float:
-    """The mean return of uniformly drawn legal actions, in the env as the scripts make it."""
+    """The mean return of uniformly drawn legal actions, in the env that the scripts evaluate on."""
     script = import_script("ppo")
-    args = script.parse_args(["--env-id", env_id, *env_flags])
+    args = script.for_evaluation(script.parse_args(["--env-id", env_id, *env_flags]))
     if args.vector_mode == "async":
         args.vector_mode = "sync"
-    for training_only in ("reward_clipping", "episodic_life"):
-        args.env_kwargs.pop(training_only, None)
     with closing(script.make_envs(args, None, 1)) as env:
         space = env.single_action_space
         spaces = script.Spaces.of(env.single_observation_space, space)

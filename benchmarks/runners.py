@@ -146,8 +146,12 @@ class Cluster:
 
     def bring_back(self, future: Any, folder: Path) -> None:
         """Whatever the cluster lost, the other jobs go on."""
+        from distributed import KilledWorker
+
         try:
             files = future.result()
+        except KilledWorker:  # dask gave up, after several workers died under it
+            execute._write_outcome(folder, "unfinished", _contract.KILLED)
         except (CancelledError, OSError) as error:  # no fault of the run, which may go on later
             cause = f"cluster: {error!r}" if self.connected() else "the scheduler was lost"
             write_json(folder / "outcome.json", {"status": "unfinished", "reason": cause})

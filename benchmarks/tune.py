@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from . import compare
+from . import _checks, compare
 from ._contract import Json
 from .aggregate import parse_references, returns_of, scale_of
 from .common import (
@@ -268,6 +268,8 @@ def tune(args: Args) -> int:
 
     with claim(args.out):
         search = Search(budget, space, settings_of(args, space), args.prune)
+        env_findings = _checks.findings_of(args.out / "check", search.jobs_of(0, ""))
+        _checks.show(env_findings)
         received: list[int] = []
         with compare.stopping_on_signals(received) as stop:
             run_trials(args, search, stop)
@@ -279,7 +281,7 @@ def tune(args: Args) -> int:
             )
             return 1
         draw_trials(search, args.out / "trials.png")
-        best = best_of(args, search)
+        best: Json = best_of(args, search) | {"findings": env_findings}
         write_json(args.out / "best.json", best)
         if best["trial"]:
             status, findings = check_winner(args, search, search.best().user_attrs["flags"])
@@ -287,6 +289,8 @@ def tune(args: Args) -> int:
                 return status
             best |= findings
             write_json(args.out / "best.json", best)
+        else:
+            _checks.show(env_findings)  # as the final check's report would have
     print(f"\nbest: {describe(search.best())}", CONCLUSIONS[best["verdict"]], sep="\n")
     print(f"wrote {args.out / 'best.json'} and trials.png. To train:\n{best['command']}")
     return 0

@@ -3,6 +3,14 @@ from pathlib import Path
 import pytest
 from stand_ins import MY_ENV
 
+from benchmarks import _checks
+
+
+@pytest.fixture(autouse=True)
+def checks(monkeypatch):
+    """Saves each compare and tune a process. test_checked_envs.py has the real checks."""
+    monkeypatch.setattr(_checks, "findings_apart", lambda *_: [])
+
 
 @pytest.fixture
 def my_env(tmp_path):

@@ -143,6 +143,11 @@ def test_random_play_draws_legal_actions(kwargs, expected):
     assert random_play.random_return("Dice-v0", ["--env-kwargs", json.dumps(kwargs)]) == expected
 
 
+def test_random_play_is_measured_where_the_entries_are_evaluated():
+    entry = """ppo --env-kwargs '{"mask": [0, 0, 1]}' --eval-env-kwargs '{"scale": 5}'"""
+    assert random_play.random_return("Dice-v0", compare.env_flags(compare.Entry.parse(entry))) == 10
+
+
 def test_a_mask_per_dimension_is_drawn_from_without_listing_the_combinations():
     rng = np.random.default_rng(0)
     dials = tuple(np.eye(30, dtype=bool))

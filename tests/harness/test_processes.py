@@ -6,6 +6,7 @@ import signal
 import threading
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from scripts import ROOT, alive, log_rows, refusal, wait_until
@@ -22,7 +23,7 @@ from stand_ins import (
     write_toy,
 )
 
-from benchmarks import compare, execute, runners
+from benchmarks import compare, execute, runners, warm
 
 
 @pytest.fixture(autouse=True)
@@ -62,6 +63,15 @@ def test_each_run_has_a_process_of_its_own_with_nothing_waiting_on_its_input(for
         assert first.pop(name) != second.pop(name)
     assert first.pop("warm") == second.pop("warm") == fork
     assert all(first.values()) and first == second
+
+
+@pytest.mark.parametrize(("name", "needed"), [("ppo.py", False), ("minimal/ppo.py", True)])
+def test_torchs_compiler_is_imported_ahead_only_where_it_is_needed(name, needed, monkeypatch):
+    imported = []
+    monkeypatch.setattr(warm, "importlib", SimpleNamespace(import_module=imported.append))
+    monkeypatch.setattr(warm.gc, "freeze", lambda: None)
+    warm.import_ahead(ROOT / name)
+    assert "torch" in imported and ("torch._dynamo" in imported) == needed
 
 
 def test_a_run_past_its_time_limit_is_stopped():

@@ -2,13 +2,14 @@
 
 import json
 import re
+import shlex
 import signal
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from scripts import ALL, ROOT, alive, refusal, wait_until
+from scripts import ALL, ROOT, alive, python, refusal, spy, wait_until
 from stand_ins import BRIEF, held, start, start_cluster, write_toy
 
 from benchmarks import tune
@@ -104,6 +105,44 @@ def test_a_hopeless_trial_is_pruned_and_the_defaults_win_a_tie(capsys):
     assert not alive(*held())
     assert (best()["flags"], best()["trial"], best()["gain_holds"]) == ("--calm 8", 0, False)
     assert "No trial beat the defaults" in capsys.readouterr().out
+
+
+def test_trials_that_crashed_do_not_bring_pruning_forward():
+    # Four crash, so only the defaults have completed when the slow starter begins.
+    source = Path("toy.py").read_text().replace("if args.crash:", "if args.x < 0:")
+    late = "    score += 1000 * (args.x == 9)\n    result = "
+    slow = "time.sleep(0.3 * (args.x == 9))\n            if 2 * step"
+    Path("toy.py").write_text(source.replace("    result = ", late).replace("if 2 * step", slow))
+    assert tune.main([*TOY, "--search", "x=-1,-2,-3,-4,9"]) == 0
+    assert best()["flags"] == "--x 9"
+
+
+def test_queueing_a_grid_reads_the_study_a_few_times(monkeypatch):
+    from benchmarks.search import Search
+
+    Path("out").mkdir()
+    space = Space(Entry.parse("toy.py"), ["x=" + ",".join(map(str, range(40)))])
+    search = Search(tune.compare.Args(out=Path("out")), space, {}, prune=True)
+    reads = spy(monkeypatch, search.storage, "get_all_trials")
+    assert search.enqueue(99) == search.enqueue(99) == 40
+    assert len(reads) < 10
+
+
+def test_the_defaults_of_a_search_are_those_of_its_budget():
+    follows = "        self.width = self.width or self.total_timesteps\n        if self.width < 1"
+    source = Path("toy.py").read_text().replace("width: int = 4", "width: int = 0")
+    Path("toy.py").write_text(source.replace("        if self.width < 1", follows))
+    assert tune.main([*TOY, "--total-timesteps", "8", "--search", "width=4,8"]) == 0
+    assert [trial.user_attrs["flags"] for trial in trials()] == ["", "--width 4"]
+
+
+@pytest.mark.slow
+def test_the_printed_command_trains_a_minimal_script_on_a_local_env():
+    Path("patience.py").write_text(PATIENCE)
+    line = ["--algo", "minimal/ppo --num-envs 2 --num-steps 8", *TOY[2:], "--search", "gamma=0.1"]
+    assert tune.main([*line, "--env-ids", "patience:Patience-v0", "--trials", "1"]) == 0
+    done = python(*shlex.split(best()["command"])[1:])
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.fixture
