@@ -1897,7 +1897,7 @@ def announce(args: Args, spaces: Spaces, device: torch.device) -> None:
 
 def report(returns: list[float]) -> None:
     if returns:
-        spread = f"{digits(np.mean(returns))} +/- {digits(np.std(returns))}"
+        spread = f"{digits(np.mean(returns))} +/- {digits(np.std(returns - np.min(returns)))}"
         say(f"evaluation: return {spread} over {len(returns)} episodes")
 
 

@@ -108,3 +108,9 @@ def test_a_clone_that_missed_the_episodes_resumes_on_its_split(script):
     first = script.train(brief(script, demos=drift(), epochs=1))
     drift(terminated=np.arange(200) % 10 == 9)
     assert script.train(script.Args(resume=first.run_dir, epochs=2)).steps == 2 * first.steps
+
+
+@over(ANY)
+def test_equal_returns_are_shown_with_no_spread(script, capsys):
+    script.report([0.1] * 3)  # their mean is not quite 0.1
+    assert "0.1 +/- 0.00 " in capsys.readouterr().out
