@@ -10,16 +10,15 @@ from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean, median
-from typing import Any
 
 import torch
 
+from ._contract import Json
 from .common import import_script, require, run_command, write_json
 from .graphs import graphed
 from .peer_runs import env_maker
 from .report import table
 
-Json = dict[str, Any]
 MODES = ("cpu", "cuda", "graphs")
 FRAMES: Json = {"num_envs": 8, "hidden_sizes": ()}
 PPO_FRAMES = FRAMES | {"total_timesteps": 8192, "num_steps": 128, "learning_rate": 2.5e-4}
