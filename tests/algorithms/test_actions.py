@@ -23,6 +23,7 @@ from toy_envs import Bandit
 import bc
 
 
+@pytest.mark.slow
 @over(LEARNERS)
 @pytest.mark.parametrize(
     ("space", "best"),
@@ -40,6 +41,7 @@ def test_the_best_choice_is_learned(script, space, best):
     assert space.contains(action) and np.array_equal(action, best)
 
 
+@pytest.mark.slow
 @over(POLICY_GRADIENTS)
 @pytest.mark.parametrize(
     ("space", "best"),

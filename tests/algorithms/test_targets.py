@@ -48,6 +48,7 @@ def test_a_time_limit_does_not_cut_the_value(script):
     assert learned_values(result).max().item() == pytest.approx(10, abs=0.5)
 
 
+@pytest.mark.slow
 @over(BOOTSTRAPPERS)
 def test_staying_beats_quitting(script):
     args = small(script, max_episode_steps=3, ent_coef=0.1, learning_starts=2000, **PATIENT)
@@ -180,6 +181,7 @@ def test_update_gives_each_network_its_role_and_skips_masked_actions(script, los
     assert losses["td_loss"] == (error**2 if loss == "mse" else error - 0.5)
 
 
+@pytest.mark.slow
 def test_double_dqn_overestimates_less():
     flags = {"total_timesteps": 6000, "num_envs": 16, "max_episode_steps": 50, "buffer_size": 6000}
     flags |= {"gamma": 0.8, "n_step": 1, "end_e": 1, "hidden_sizes": (), "train_frequency": 8}

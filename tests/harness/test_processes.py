@@ -162,6 +162,7 @@ def test_a_folder_in_use_is_refused_and_left_alone(capsys):
     assert [x["status"] for x in outcomes()] == ["finished"]
 
 
+@pytest.mark.slow
 @pytest.mark.posix
 def test_a_folder_is_in_use_until_the_run_of_a_killed_harness_has_saved(capsys):
     slow_to_save = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)"

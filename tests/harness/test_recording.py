@@ -30,6 +30,7 @@ def test_record_takes_any_scripts_policy(script, quick):
     assert len(starts) == 3 and abs(data["observations"][starts]).max() <= 0.05  # as after a reset
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "env_id", ["Taxi-v4", "Blackjack-v1", "Pendulum-v1", "minigrid:MiniGrid-Empty-5x5-v0"]
 )
@@ -112,6 +113,7 @@ def wide_policy():
     return str(ppo.train(args).run_dir / "policy.pt")
 
 
+@pytest.mark.slow
 def test_record_holds_its_data_once(wide_policy, capsys):
     for name in ("ppo", "dqn"):
         import_script(name)

@@ -74,6 +74,7 @@ def test_it_finds_the_gamma_that_an_env_needs(capsys):
     assert Path("out/trials.png").exists()
 
 
+@pytest.mark.slow
 def test_it_closes_in_on_an_optimum_past_trials_that_diverge(capsys):
     line = [*TOY, "--search", "x=0:10", "crash=False,True", "--trials", "20", "--no-prune"]
     assert tune.main(line) == 0
@@ -151,6 +152,7 @@ def known_random_play(monkeypatch):
     monkeypatch.setattr(tune.compare, "random_play", tune.random_play)
 
 
+@pytest.mark.slow
 def test_a_trial_that_is_behind_on_the_first_env_alone_is_not_pruned(known_random_play):
     envs = ["--env-ids", "CartPole-v1", "CartPole-v0"]
     assert tune.main([*TOY, *envs, "--seeds", "2", "--search", "tilt=0,1,2,3,4,5"]) == 0
@@ -158,6 +160,7 @@ def test_a_trial_that_is_behind_on_the_first_env_alone_is_not_pruned(known_rando
     assert "given reference" not in Path("out/check/report.md").read_text()
 
 
+@pytest.mark.slow
 def test_several_envs_are_scored_against_fixed_references(known_random_play, capsys):
     envs = ["--env-ids", "CartPole-v1", "Pendulum-v1", "Acrobot-v1"]
     assert tune.main([*TOY, *envs, "--references", "CartPole-v1=199.001", "--search", "x=3"]) == 0

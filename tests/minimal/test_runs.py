@@ -59,6 +59,7 @@ def test_a_folder_that_holds_a_run_is_left_alone(script, demos):
     assert before == {path: path.read_bytes() for path in Path("run").iterdir()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "flags"),
     [
@@ -83,6 +84,7 @@ def test_each_flag_takes_effect(name, flags, demos):
         assert not same_weights("run", flag), flag
 
 
+@pytest.mark.slow
 @each(ALL)
 def test_the_learning_rate_falls_towards_0(script, demos, monkeypatch):
     rates = []

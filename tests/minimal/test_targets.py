@@ -26,6 +26,7 @@ def trained(script, env_id):
     return script.train(args), args
 
 
+@pytest.mark.slow
 @each(BOOTSTRAPPERS)
 def test_a_time_limit_does_not_cut_the_value(script):
     agent, _ = trained(script, toy(Toy, limit=5))
@@ -33,6 +34,7 @@ def test_a_time_limit_does_not_cut_the_value(script):
     assert value.item() == pytest.approx(10, abs=0.5)
 
 
+@pytest.mark.slow
 @each(BOOTSTRAPPERS)
 def test_staying_beats_quitting(script):
     agent, args = trained(script, toy(StayOrQuit, limit=3))

@@ -31,6 +31,7 @@ from torch.testing import assert_close
 from toy_envs import Counter, Toy
 
 
+@pytest.mark.slow
 @over(EACH_LEARNER_LOOP)
 def test_evaluations_come_when_due_and_a_target_stops_the_run(script):
     result = script.train(small(script, total_timesteps=1000, eval_every=300))

@@ -11,6 +11,7 @@ import torch
 from awkward_envs import LENGTH, PAID, brief
 from scripts import (
     ANY_Q_LEARNER,
+    EACH_FAMILY,
     EACH_LEARNER_LOOP,
     EACH_LOOP,
     EACH_RUN,
@@ -45,7 +46,7 @@ BAD_FLAGS = [
 ]
 
 
-@over(EACH_LOOP)
+@over(EACH_FAMILY)
 def test_bad_flags(script, quick, capsys):
     for line, cause in BAD_FLAGS:
         assert cause in refusal(script, capsys, *words(quick()), *line), line

@@ -32,6 +32,7 @@ def test_no_two_envs_share_a_stream(script):
     assert len(set(seeds)) == len(seeds) == 2 * (4 + 8)
 
 
+@pytest.mark.slow
 @over(["ppo", "dqn"])
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_envs_that_use_global_generators_are_seeded_too(script, mode, monkeypatch):
