@@ -169,9 +169,16 @@ def test_a_search_keeps_its_winner_and_its_runs_and_goes_on():
     def best():
         return json.loads(Path("search/best.json").read_text())
 
-    pytest.importorskip("optuna")
+    def trials():
+        backend = optuna.storages.journal.JournalFileBackend("search/study.log")
+        study = optuna.load_study(
+            study_name="tune", storage=optuna.storages.JournalStorage(backend)
+        )
+        return [(trial.datetime_start, trial.params, trial.value) for trial in study.trials]
+
+    optuna = pytest.importorskip("optuna")
     shutil.unpack_archive(ARCHIVE)
-    winner, written = best(), results()
+    winner, written, tried = best(), results(), trials()
     Path("search/best.json").unlink()
     assert tune.main([*second.SEARCH, "--trials", "3"]) == 0
     assert results() == written and best().keys() >= winner.keys()
@@ -181,4 +188,5 @@ def test_a_search_keeps_its_winner_and_its_runs_and_goes_on():
 
     assert tune.main([*second.SEARCH, "--trials", "5"]) == 0
     assert len(list(Path("search/runs").rglob("result.json"))) == 5
+    assert len(trials()) == 5 and trials()[:3] == tried
     assert results().items() >= written.items() and best()["value"] >= winner["value"]
