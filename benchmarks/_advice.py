@@ -41,19 +41,29 @@ class Trial:
             if enough and len(self.steps) > 1:
                 break
         self.step_seconds = max(seconds, 1e-6) / len(self.steps)
-        self.advice += on_episodes(env, self.steps)
+        self.advice += on_episodes(self.steps)
         self.advice += on_inputs(env.observation_space, self.steps)
-        self.advice += on_speed(self.step_seconds)
+        vector_form = env.spec and env.spec.vector_entry_point
+        if not vector_form or str(vector_form).startswith("gymnasium."):  # those equal the single
+            self.advice += on_time_limit(env)
+            self.advice += on_speed(self.step_seconds)
+        else:
+            self.advice.append(
+                "the complete scripts prefer the env's vector form, not examined here"
+            )
         self.advice.append(on_scripts(env.observation_space, env.action_space))
 
 
-def on_episodes(env: gym.Env, steps: list[Step]) -> Iterator[str]:
-    played = f"{len(steps) - 1:,} steps of random play"
+def on_time_limit(env: gym.Env) -> Iterator[str]:
     if not any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers(env)):
         yield (
             "the env declares no time limit, so the scripts end an episode after 10,000 steps: "
             "give gym.register a max_episode_steps"
         )
+
+
+def on_episodes(steps: list[Step]) -> Iterator[str]:
+    played = f"{len(steps) - 1:,} steps of random play"
     if len(steps) > STEPS_PER_ENV and not any(x.terminated or x.truncated for x in steps):
         yield (
             f"no episode ended in {played}, which is all that the default budget gives each env: "

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 
@@ -49,7 +49,9 @@ def examine(env_fn: Callable[[], gym.Env]) -> Examination:
 
 
 def _make(args: Args) -> gym.Env:
-    options = {"max_episode_steps": args.max_episode_steps} | _envs.parse_kwargs(args.env_kwargs)
+    options: Any = {"max_episode_steps": args.max_episode_steps} | _envs.parse_kwargs(
+        args.env_kwargs
+    )
     return gym.make(args.env_id, **options)
 
 

@@ -196,6 +196,12 @@ def test_advice_is_no_finding(words):
     assert findings == [] and words in advice
 
 
+def test_an_env_with_a_vector_form_is_not_advised_to_leave_it():
+    spec = gym.envs.registration.EnvSpec("Fast-v0", Guess, vector_entry_point="fast:Many")
+    findings, (advice, _) = check.examine(spec.make)
+    assert findings == [] and "vector form" in advice
+
+
 def test_advice_names_async_for_a_slow_env_alone():
     assert "async" in next(_advice.on_speed(0.02)) and not list(_advice.on_speed(1e-4))
 
