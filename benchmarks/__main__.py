@@ -24,9 +24,8 @@ def main(argv: list[str] | None = None) -> int:
         name = words[0] if words[0] in _COMMANDS else "COMMAND"
         print(f"error: a command follows a dot: python -m {__package__}.{name}", file=sys.stderr)
         return 2
-    print(f"python -m {__package__}.COMMAND --help shows a command's flags.\n")
-    for name, purpose in _COMMANDS.items():
-        print(f"  {name:<10}{purpose}")
+    lines = "".join(f"\n  {name:<10}{purpose}" for name, purpose in _COMMANDS.items())
+    print(f"python -m {__package__}.COMMAND --help shows a command's flags.\n{lines}")
     return 0
 
 

@@ -6,7 +6,7 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -43,17 +43,6 @@ class Setting:
         return f"{self.env_id}{kwargs}{limit}"
 
 
-def open_env(script: ModuleType, flags: Any, setting: Setting) -> gym.vector.VectorEnv:
-    """One fresh env, made as the script makes them, so that frames are preprocessed alike."""
-    require(setting.env_id, "no policy names its env: give --env-id")
-    flags = copy.copy(flags)
-    vars(flags).update(vars(setting), eval_env_kwargs={}, evaluate=flags.evaluate or "policy")
-    if flags.vector_mode == "async":
-        flags.vector_mode = "sync"
-    with in_one_line(f"{setting.env_id} cannot be made"):
-        return script.make_envs(flags, None, 1)
-
-
 @dataclass
 class Actor:
     """Any policy in its env, in the form of the scripts' Policy."""
@@ -74,6 +63,16 @@ class Player:
         self.script = import_script("ppo")  # opens its envs
         self.flags = self.script.Args(env_id="", num_envs=1)
         self.trained_on = self.judged_on = Setting()
+
+    def open_env(self, setting: Setting) -> gym.vector.VectorEnv:
+        """One fresh env, made as the script makes them, so that frames are preprocessed alike."""
+        require(setting.env_id, "no policy names its env: give --env-id")
+        flags = copy.copy(self.flags)
+        vars(flags).update(vars(setting), evaluate=self.label)
+        if flags.vector_mode == "async":
+            flags.vector_mode = "sync"
+        with in_one_line(f"{setting.env_id} cannot be made"):
+            return self.script.make_envs(flags, None, 1)
 
     def meet(self, env: gym.vector.VectorEnv) -> Actor:
         spaces = self.script.Spaces.of(env.single_observation_space, env.single_action_space)
@@ -138,14 +137,15 @@ class Complete(Player):
     def __init__(self, label: str, path: Path, scripts: Sequence[str], only_named: bool) -> None:
         super().__init__(label)
         with in_one_line(f"{path} cannot be loaded"):
-            origin = Origin.of(path, self.script.load(path, True))  # any script reads any header
+            saved = self.script.load(path, True)  # any script can read any header
+            origin = Origin.of(path, saved)
             self.script = origin.candidates(scripts, only_named)[0]
             if not origin.matches(self.script):
                 origin.note_other_code(self.script)
             self.policy = self.script.load_policy(path)
             self.flags = self.script.with_saved_flags(self.script.Args(evaluate=path))
-        self.trained_on = Setting.of(self.flags)
-        self.judged_on = Setting.of(self.script.for_evaluation(self.flags))
+        self.judged_on = Setting.of(self.flags)
+        self.trained_on = replace(self.judged_on, env_kwargs=saved["args"]["env_kwargs"])
 
     def meet(self, env: gym.vector.VectorEnv) -> Actor:
         own = self.policy.spaces

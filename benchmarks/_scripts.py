@@ -5,6 +5,7 @@ No code is run because a file names it: only the stock scripts, and those that t
 
 import hashlib
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,12 +13,20 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import torch
+
 from ._envs import with_place
 from .common import SCRIPTS, UsageError, import_script, require, script_path
 
 
 def note(message: str) -> None:
     print(f"note: {message}", file=sys.stderr)
+
+
+def set_up_process() -> None:
+    """For a command that plays policies: one thread, and the scripts' notices in a line each."""
+    torch.set_num_threads(1)
+    warnings.formatwarning = lambda message, *_, **__: f"note: {message}\n"
 
 
 @contextmanager
@@ -49,10 +58,10 @@ class Origin:
     @classmethod
     def of(cls, policy: Path, saved: dict[str, Any]) -> "Origin":
         algorithm = str(saved.get("algorithm", "minimal/"))
+        script = saved.get("script", {})
         copy = policy.parent.parent / "script.py"
         if policy.parent.name == "run" and copy.is_file():  # compare keeps the script as it ran
-            return cls(policy, algorithm, str(copy), digest(copy))
-        script = saved.get("script", {})
+            return cls(policy, algorithm, str(copy), script.get("sha256") or digest(copy))
         return cls(policy, algorithm, script.get("name", ""), script.get("sha256", ""))
 
     def candidates(self, named: Sequence[str], only_named: bool) -> list[ModuleType]:

@@ -20,7 +20,7 @@ from scipy import stats
 from . import _policies
 from ._envs import parse_kwargs, parts, seed_globals
 from ._policies import Act, Player, Setting
-from ._scripts import in_one_line, note
+from ._scripts import in_one_line, note, set_up_process
 from ._tables import write_csv
 from .common import Count, UsageError, require, return_format, run_command
 from .report import shown_interval, table
@@ -100,7 +100,7 @@ def _episodes(
 def _play(player: Player, setting: Setting, args: Args, options: Sequence[Any]) -> list[_Episode]:
     player.flags.num_envs = 1  # or some policies would get an env's vector form, with other seeds
     _seed(args.seed)
-    env = _policies.open_env(player.script, player.flags, setting)
+    env = player.open_env(setting)
     with closing(env), in_one_line(f"{player.label} failed in {setting.env_id}"):
         return list(_episodes(env, player.meet(env), args, options))
 
@@ -235,5 +235,5 @@ def main(argv: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
+    set_up_process()
     sys.exit(main())

@@ -20,7 +20,7 @@ import tyro
 from torch import Tensor
 
 from . import _graph, _policies
-from ._scripts import in_one_line
+from ._scripts import in_one_line, set_up_process
 from .common import UsageError, require, run_command
 
 _ROWS = 128  # observations on which the file is checked
@@ -140,5 +140,5 @@ def main(argv: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
+    set_up_process()
     sys.exit(main())

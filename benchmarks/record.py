@@ -22,7 +22,7 @@ import tyro
 
 from . import _policies
 from ._envs import parse_kwargs, seed_globals
-from ._scripts import in_one_line, note
+from ._scripts import in_one_line, note, set_up_process
 from .common import (
     FORMAT_VERSION,
     Count,
@@ -77,13 +77,11 @@ def check(args: Args) -> None:
 
 def open_env(args: Args, script: ModuleType) -> gym.vector.VectorEnv:
     """One env for a policy.pt, made as its script makes them."""
-    flags = script.with_saved_flags(script.Args(evaluate=args.policy))
-    return _open_env(args, script, flags, _policies.Setting.of(flags))
+    return _open_env(args, _policies.load(str(args.policy), [str(script.__file__)]))
 
 
-def _open_env(
-    args: Args, script: ModuleType, flags: Any, saved: _policies.Setting
-) -> gym.vector.VectorEnv:
+def _open_env(args: Args, player: _policies.Player) -> gym.vector.VectorEnv:
+    saved = player.trained_on
     kwargs = {} if args.env_id else saved.env_kwargs
     if args.env_kwargs:
         kwargs = parse_kwargs(args.env_kwargs)
@@ -92,11 +90,11 @@ def _open_env(
     if dropped and setting.env_id == saved.env_id:
         note(f"the policy was trained with {dropped} in --env-kwargs, and now plays without")
     if args.video:
-        with closing(_policies.open_env(script, flags, setting)) as probe:
+        with closing(player.open_env(setting)) as probe:
             drawn = "rgb_array" in probe.metadata.get("render_modes", ())
         require(drawn, f"--video: {setting.env_id} has no rgb_array render mode in this form")
         setting.env_kwargs = kwargs | {"render_mode": "rgb_array"}
-    return _policies.open_env(script, flags, setting)
+    return player.open_env(setting)
 
 
 def play(
@@ -261,7 +259,7 @@ def record(args: Args) -> int:
     player = _policies.load(str(args.policy), [args.script] if args.script else [])
     torch.manual_seed(args.seed)
     seed_globals(args.seed)
-    env = _open_env(args, player.script, player.flags, player.trained_on)
+    env = _open_env(args, player)
     with closing(env), in_one_line(f"{args.policy} failed to play"):
         recording, frames = play_all(args, env, player.meet(env))
     require(recording.returns, f"no episode reached --min-return {args.min_return}: lower it")
@@ -278,5 +276,5 @@ def main(argv: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
+    set_up_process()
     sys.exit(main())

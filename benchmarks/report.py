@@ -200,6 +200,10 @@ def _relabelled(content: Any, labels: dict[str, str]) -> Any:
     }
 
 
+def _names_a_file(args: Args) -> bool:
+    return bool(args.out and args.out.suffix[1:].isalpha() and not args.out.is_dir())
+
+
 def _figures(path: Path, args: Args) -> list[Path]:
     return list(dict.fromkeys([path, *(path.with_suffix(f".{form}") for form in args.formats)]))
 
@@ -244,8 +248,8 @@ def _draw_comparison(args: Args, summary: Json, out: Path) -> None:
 
 def _report_comparison(args: Args) -> int:
     out = args.out or args.folder
-    is_figure = args.out and args.out.suffix in _SUFFIXES
-    require(not is_figure, "a comparison has several figures: give --out a folder, and --formats")
+    several = "a comparison has several figures: give --out a folder, and --formats"
+    require(not _names_a_file(args), several)
     found = summarize(args.folder)
     entries = list(dict.fromkeys(row["entry"] for row in found["entries"]))
     labels = dict(zip(entries, _names(args, entries), strict=True))
@@ -285,10 +289,14 @@ def _report_runs(args: Args) -> int:
             f"{folder} is not a folder that compare wrote, nor a run's: it has no metrics.jsonl"
         )
         require((folder / "metrics.jsonl").is_file(), neither)
+    require(len(set(folders)) == len(folders), "a run's folder is given twice")
     labels = _names(args, list(map(str, folders)))
     logs = dict(zip(labels, map(Log.read, folders), strict=True))
     out = args.out or args.folder
-    figure = out if args.out and out.suffix in _SUFFIXES else out / "report.png"
+    figure = out if _names_a_file(args) else out / "report.png"
+    require(
+        figure.suffix in _SUFFIXES, f"--out takes a folder, or a .png, .pdf or .svg file: {out}"
+    )
     for path in _figures(figure, args):
         _panels.plot_runs(logs, args.keys, path)
     rows = [{"run": str(x.folder), "label": label} | x.result() for label, x in logs.items()]

@@ -7,6 +7,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from awkward_envs import LENGTH, WHOLE, Strict, brief, fit
 from gymnasium.spaces import MultiBinary
 from scripts import ALL, over, refusal, small
@@ -15,6 +16,7 @@ import bc
 import ppo
 from benchmarks import record
 from benchmarks.common import import_script
+from minimal import dqn as minimal_dqn
 
 
 @over(ALL)
@@ -135,3 +137,57 @@ def test_record_refuses_what_cannot_fit(capsys):
     policy = ppo.train(small(ppo, env_id="Wide-v0", total_timesteps=32)).run_dir / "policy.pt"
     assert "fewer --episodes" in refusal(record, capsys, policy, "--episodes", "1e9")
     assert not Path("demos.npz").exists()
+
+
+class Dial(gym.Env):
+    """Shows its step count, and scales each action in place."""
+
+    observation_space = action_space = gym.spaces.Box(-9, 9, (1,))
+
+    def __init__(self, start=0, fee=0):
+        self.start = start
+
+    def reset(self, *, seed=None, options=None):
+        self.t = self.start
+        return np.float32([self.t]), {}
+
+    def step(self, action):
+        action *= 0.05
+        self.t += 1
+        return np.float32([self.t]), 1.0, False, False, {}
+
+
+gym.register("Dial-v0", Dial, max_episode_steps=3)
+
+
+def negate(obs):
+    obs *= -1
+    return obs
+
+
+def test_a_rule_is_recorded_with_what_it_saw_and_chose():
+    assert record.main([f"{__name__}:negate", "--env-id", "Dial-v0", "--episodes", "2"]) == 0
+    demos = np.load("demos.npz")
+    assert demos["observations"].tolist() == [[0], [1], [2]] * 2
+    assert demos["actions"].tolist() == [[0], [-1], [-2]] * 2
+    assert bc.train(small(bc, demos="demos.npz", env_id="Dial-v0")).eval_returns == [3, 3]
+
+
+def test_a_policy_is_recorded_in_its_training_env_with_the_actions_that_it_chose(capsys):
+    settings = {"env_kwargs": {"start": 1}, "eval_env_kwargs": {"start": 5}}
+    policy = ppo.train(small(ppo, env_id="Dial-v0", run_dir="run", **settings)).policy
+    assert record.main(["run", "--episodes", "1"]) == 0
+    demos = np.load("demos.npz")
+    assert demos["observations"].tolist() == [[1], [2], [3]]
+    assert np.array_equal(demos["actions"], list(map(policy, demos["observations"])))
+    assert record.main(["run", "--env-kwargs", '{"fee": 1}', "--overwrite"]) == 0
+    assert "trained with ['start']" in capsys.readouterr().err
+
+
+def test_a_minimal_scripts_weights_are_recorded_in_the_envs_own_terms():
+    flags = {"total_timesteps": 0, "eval_episodes": 0, "run_dir": "run"}
+    agent = minimal_dqn.train(minimal_dqn.Args(env_id="FrozenLake-v1", **flags))
+    assert record.main(["run/weights.pt"]) == 0
+    demos = np.load("demos.npz")
+    best = agent(torch.eye(16)).argmax(dim=1).numpy()
+    assert np.array_equal(demos["actions"], best[demos["observations"]])

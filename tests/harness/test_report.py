@@ -1,0 +1,134 @@
+"""The report command on plain runs, and what it adds to a comparison for a paper."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.colors import rgb_to_hsv, to_rgb
+from matplotlib.figure import Figure
+from scripts import ROOT, log_rows, refusal, small, spy
+
+import ppo
+from benchmarks import __main__ as listing
+from benchmarks import plot, report
+from minimal import ppo as minimal_ppo
+
+
+@pytest.fixture
+def figures(monkeypatch):
+    """The panels of each figure that is saved, by their titles."""
+    calls = spy(monkeypatch, Figure, "savefig")
+    return lambda index: {axes.get_title("left"): axes for axes in calls[index][0][0].axes}
+
+
+@pytest.fixture
+def comparison():
+    return str(shutil.copytree(ROOT / "tests/fixtures/v0_1_0/results", "results"))
+
+
+def write_log(folder, *rows, tail=""):
+    Path(folder).mkdir()
+    Path(folder, "metrics.jsonl").write_text("".join(json.dumps(x) + "\n" for x in rows) + tail)
+
+
+def table(path):
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_complete_and_a_minimal_run_get_a_panel_for_every_number(figures):
+    result = ppo.train(small(ppo, run_dir="a"))
+    minimal_ppo.train(
+        minimal_ppo.Args(total_timesteps=64, num_envs=1, eval_episodes=1, run_dir="b")
+    )
+    assert report.main(["a", "b"]) == 0
+    panels = figures(0)
+    assert panels.keys() == {key for row in log_rows("a") + log_rows("b") for key in row} - {"step"}
+    for folder, line in zip("ab", panels["value_loss"].lines, strict=True):
+        assert line.get_xydata().tolist() == [
+            [x["step"], x["value_loss"]] for x in log_rows(folder)
+        ]
+    assert Path("a/report.png").read_bytes().startswith(b"\x89PNG")
+    first, second = table("a/report.csv")
+    assert float(first["return"]) == np.mean(result.eval_returns)
+    assert (second["algorithm"], second["status"]) == ("minimal/ppo", "finished")
+
+
+def test_a_run_that_is_going_is_drawn_with_the_users_own_numbers(figures):
+    rows = [{"step": 1, "mine": 3, "none": None, "word": "a"}, {"step": 2, "mine": float("nan")}]
+    write_log("going", *rows, {"step": 3, "mine": 5}, tail='{"step": 4, "mi')
+    assert report.main(["going"]) == 0
+    assert list(figures(0)) == ["mine", "none"]
+    np.testing.assert_equal(figures(0)["mine"].lines[0].get_ydata(), [3, np.nan, 5])
+    (row,) = table("going/report.csv")
+    assert (row["status"], row["return"], row["steps"]) == ("unfinished", "", "3")
+
+
+def test_runs_take_labels_keys_and_a_place(figures):
+    write_log("a", {"epoch": 1, "loss": 2, "seconds": 1})
+    write_log("b", {"epoch": 1, "loss": 3, "seconds": 1})
+    flags = ["--labels", "=ours", "theirs", "--keys", "loss", "--formats", "pdf"]
+    assert report.main(["a", "b", *flags, "--out", "paper/loss.svg"]) == 0
+    assert list(figures(0)) == ["loss"] and figures(0)["loss"].get_xlabel() == "epoch"
+    assert ">theirs<" in Path("paper/loss.svg").read_text()
+    assert Path("paper/loss.pdf").read_bytes().startswith(b"%PDF")
+    assert [row["label"] for row in table("paper/loss.csv")] == ["'=ours", "theirs"]
+    assert not Path("a/report.png").exists()
+
+
+def test_a_comparison_takes_labels_and_draws_a_number_across_seeds(comparison, figures):
+    flags = ["--labels", "Ours", "Base", "--keys", "entropy", "--formats", "svg", "--out", "paper"]
+    assert report.main([comparison, *flags]) == 0
+    for name in ("curves.svg", "logs.svg", "report.md"):
+        text = Path("paper", name).read_text()
+        assert "Ours" in text and "Base" in text and "vpg --hidden" not in text
+    summary = json.loads(Path("paper/summary.json").read_text())
+    assert summary["entries"][0]["entry"].startswith("vpg")
+
+    logs = [log_rows(run) for run in Path(comparison).glob("runs/*/reinforce*/*/run")]
+    step, entropy = figures(0)["entropy on CartPole-v1"].lines[1].get_xydata()[-1]
+    assert step == min(log[-1]["step"] for log in logs)
+    curves = [([x["step"] for x in log], [x["entropy"] for x in log]) for log in logs]
+    assert entropy == pytest.approx(np.mean([np.interp(step, *curve) for curve in curves]), 1e-9)
+
+
+def test_a_comparison_always_gets_a_table_of_its_runs(comparison):
+    assert report.main([comparison]) == 0
+    results = Path(comparison).glob("runs/*/*/*/run/result.json")
+    wanted = sorted(json.loads(path.read_text())["eval_return_mean"] for path in results)
+    assert sorted(float(row["return"]) for row in table("results/report.csv")) == wanted
+
+
+def test_the_first_entries_differ_clearly_in_hue():
+    styles = plot.styles_of([{"entry": name, "uses_demos": False} for name in "abc"])
+    a, b, c = (rgb_to_hsv(to_rgb(style["color"]))[0] for style in styles.values())
+    assert abs(a - b) > 0.4 and min(abs(c - a), abs(c - b)) > 0.1
+
+
+def test_bad_input_is_refused_in_a_line(comparison, capsys):
+    write_log("a", {"step": 1, "loss": 2})
+    write_log("empty")
+    for line, cause in [
+        (["nowhere"], "no metrics.jsonl"),
+        (["empty"], "nothing has been logged"),
+        (["a", "--keys", "gain"], "choose from loss"),
+        (["a", "--labels", "x", "y"], "--labels"),
+        (["a", "a"], "twice"),
+        (["a", "--out", "figure.jpg"], ".png"),
+        (["a", comparison], "give it alone"),
+        ([comparison, "--labels", "x", "x"], "--labels"),
+        ([comparison, "--out", "figure.pdf"], "a folder"),
+    ]:
+        assert cause in refusal(report, capsys, *line)
+
+
+def test_the_list_has_a_line_for_each_command(capsys):
+    assert listing.main([]) == 0
+    listed = {line.split()[0] for line in capsys.readouterr().out.splitlines()[2:]}
+    sources = {path.stem: path.read_text() for path in (ROOT / "benchmarks").glob("[a-z]*.py")}
+    commands = {name for name, text in sources.items() if '__name__ == "__main__"' in text}
+    assert listed >= commands - {"peer_runs", "warm"}  # other commands start these
+    assert "benchmarks.check" in refusal(listing, capsys, "check")
