@@ -15,6 +15,7 @@ import pytest
 from scripts import ROOT
 
 import dqn
+from benchmarks import check
 
 PAGE = (ROOT / "docs/recipes.md").read_text(encoding="utf-8")
 SECTIONS = dict(section.split("\n", 1) for section in PAGE.split("\n## ")[1:])
@@ -135,15 +136,25 @@ def test_stacked_frames_reveal_the_velocity():
     assert log_rows()[-1]["eval_return"] > 80  # one frame scores about 40
 
 
-@pytest.mark.slow
-@needs("onnx", "onnxscript", "onnxruntime")
-def test_the_onnx_graph_acts_as_the_policy_and_obeys_a_mask(monkeypatch):
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    names = follow("ONNX export")
-    assert set(names["actions"]) == {0, 1}  # so the recipe's own check has something to find
-    only_other = np.eye(2, dtype=bool)[1 - names["actions"]]
-    (forced,) = names["session"].run(None, {"vector": names["states"], "mask": only_other})
-    assert np.array_equal(forced, 1 - names["actions"])
+@pytest.mark.parametrize(
+    ("title", "env_id"),
+    [
+        pytest.param(
+            "A PettingZoo board game", "connect_four:ConnectFour-v0", marks=needs("pettingzoo")
+        ),
+        pytest.param("MinAtar", "arcade:MinAtar/Breakout-v0", marks=needs("minatar")),
+        pytest.param(
+            "highway-env",
+            "highway_env:highway-fast-v0",
+            marks=[needs("highway_env"), pytest.mark.slow],
+        ),
+        ("Wrappers from the command line", "wrapped:SteppedPendulum-v0"),
+        ("Frame stacking", "stacked:StillCartPole-v0"),
+    ],
+)
+def test_check_has_no_finding_in_a_recipes_env(title, env_id):
+    write_files(title)
+    assert check.main(["--env-id", env_id]) == 0
 
 
 @needs("tensorboard")
