@@ -258,13 +258,15 @@ def findings(env_fn: EnvFn, trial: Trial) -> Iterator[str]:
 
 def findings_apart(
     env_id: str, env_kwargs: str | None = None, max_episode_steps: str | int | None = None
-) -> list[str]:
-    """The findings, from a process of its own. An env that cannot be examined has none."""
+) -> list[str] | None:
+    """The findings, from a process of its own, or None if the env could not be examined."""
     home = ROOT if __package__ == "benchmarks" else ROOT.parent
     start = f"import sys; sys.path.append({str(home)!r}); from {__package__}.check import main"
     command = [sys.executable, "-c", f"{start}; sys.exit(main())", "--env-id", env_id]
     command += ["--env-kwargs", env_kwargs or "{}", "--max-episode-steps", str(max_episode_steps)]
     with suppress(subprocess.TimeoutExpired):
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60)
-        return re.findall("^finding: (.*)", done.stdout, re.MULTILINE)
-    return []
+        found = re.findall("^finding: (.*)", done.stdout, re.MULTILINE)
+        if found or done.returncode == 0:
+            return found
+    return None

@@ -176,7 +176,7 @@ class Minimal(Player):
         shell: gym.Env = gym.Env()
         shell.observation_space = env.single_observation_space
         shell.action_space = env.single_action_space
-        adapted = script.adapt(shell)
+        adapted = script.adapt(gym.wrappers.TimeLimit(shell, 1))  # some wrappers ask for a limit
         flags = list(inspect.signature(script.Agent).parameters)[1:]
         values = [self.saved.get(name, getattr(script.Args, name, None)) for name in flags]
         return adapted, script.Agent(adapted, *values)
@@ -194,17 +194,15 @@ class Minimal(Player):
         return self.through(layers(adapted)[:-1], agent.eval())
 
     def has_its_layers(self, script: ModuleType, env: gym.vector.VectorEnv) -> bool:
-        return "network" not in self.saved or self.saved["network"] == str(
-            self.rebuild(script, env)[1]
-        )
+        _, agent = self.rebuild(script, env)
+        return self.saved.get("network") in (None, str(agent))
 
     def through(self, wrappers: list[Any], agent: Any) -> Act:
         """Act on raw observations, by applying the wrappers of the script's adapt."""
-        plain = gym.ObservationWrapper | gym.ActionWrapper | gym.RewardWrapper
         for wrapper in wrappers:
             problem = f"{self.label} needs the wrapper {type(wrapper).__name__} of adapt"
-            usable = isinstance(wrapper, plain | gym.wrappers.TimeLimit)
-            require(usable, f"{problem}: move it into a registered env, and give that --env-id")
+            mend = "move it into a registered env, and give that --env-id"
+            require(not has_memory(wrapper), f"{problem}, which has a memory: {mend}")
 
         def act(obs: Any, mask: Any, greedy: bool) -> Any:
             for wrapper in reversed(wrappers):
@@ -217,6 +215,13 @@ class Minimal(Player):
             return action
 
         return act
+
+
+def has_memory(wrapper: gym.Wrapper) -> bool:
+    """Whether it may do more than turn one observation, action or reward into another."""
+    plain = (gym.ObservationWrapper, gym.ActionWrapper, gym.RewardWrapper, gym.wrappers.TimeLimit)
+    has_own_step = all(type(wrapper).step is not kind.step for kind in plain)
+    return has_own_step or isinstance(wrapper, gym.wrappers.NormalizeObservation)
 
 
 @torch.no_grad()

@@ -257,6 +257,7 @@ def test_a_local_env_is_examined_in_another_process_and_without_torch():
     Path("local.py").write_text(LOCAL_ENV)
     (finding,) = findings_apart("local:Local-v0", '{"normalize": true}', 50)
     assert finding.startswith("the wrapper NormalizeObservation") and "local" not in sys.modules
+    assert findings_apart("local:Local-v0") == [] and findings_apart("local:Other-v0") is None
     flags = ["--env-id", "local:Local-v0", "--env-kwargs", '{"normalize": true}']
     done = python("-m", "benchmarks.check", *flags)
     assert done.returncode == 1 and done.stdout.endswith("local:Local-v0: 1 finding\n")

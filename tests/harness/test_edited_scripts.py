@@ -99,8 +99,9 @@ def test_a_minimal_copy_is_known_by_its_layers(capsys):
     assert "code differs" in capsys.readouterr().err
 
 
-def test_a_minimal_copy_whose_wrapper_has_a_memory_is_refused(capsys):
-    stacked = "env = FlattenObservation(gym.wrappers.FrameStackObservation(env, 2))"
-    script = edited("minimal/ppo", "env = FlattenObservation(env)", stacked)
+@pytest.mark.parametrize("wrapper", ["TimeAwareObservation", "NormalizeObservation"])
+def test_a_minimal_copy_whose_wrapper_has_a_memory_is_refused(wrapper, capsys):
+    wrapped = f"env = FlattenObservation(gym.wrappers.{wrapper}(env))"
+    script = edited("minimal/ppo", "env = FlattenObservation(env)", wrapped)
     script.train(script.Args(total_timesteps=0, eval_episodes=0, run_dir="m"))
-    assert "FrameStackObservation" in refusal(record, capsys, "m", "--script", "mine.py")
+    assert wrapper in refusal(record, capsys, "m", "--script", "mine.py")
