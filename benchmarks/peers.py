@@ -15,14 +15,15 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
-from typing import Any, Literal
+from typing import Literal
 
 from tqdm import tqdm
 
+from . import _short_runs
+from ._contract import Json
 from .common import ROOT, import_script, require, run_command, write_json
 from .report import shown, table
 
-Json = dict[str, Any]
 SB3 = "stable_baselines3"
 WORK_STEPS = 40_960
 Measure = Literal[
@@ -34,6 +35,7 @@ Measure = Literal[
     "ppo-race",
     "dqn-race",
     "lander-race",
+    "short-runs",
 ]
 
 
@@ -50,9 +52,10 @@ class Args:
         "dqn-race",
     )
     """work, frames: equal work on CartPole or on images; race: time to a return of 475 on
-    CartPole; lander-race: PPO's training time to a return of 200 on LunarLander"""
+    CartPole; lander-race: PPO's training time to a return of 200 on LunarLander; short-runs:
+    returns after 5,000 to 20,000 steps, with each library's defaults"""
     rounds: int = 3  # turns of each library at equal work
-    seeds: int | None = None  # turns of each library in a race; by default 10, or 5 in lander-race
+    seeds: int | None = None  # in races and short-runs; by default 10 on CartPole races, else 5
     first_seed: int = 101  # the defaults were tuned on seeds below 100
     out: Path = Path("results/peers.json")  # where every run's figures go
 
@@ -229,9 +232,9 @@ def summary_rows(measure: str, runs: dict[str, list[Json]]) -> list[list[str]]:
 
 
 def turns(args: Args, measure: Measure) -> int:
-    if not measure.endswith("race"):
+    if measure.endswith(("work", "frames")):
         return args.rounds
-    return args.seeds or (5 if measure == "lander-race" else 10)
+    return args.seeds or (10 if measure in ("ppo-race", "dqn-race") else 5)
 
 
 def processor() -> str:
@@ -254,16 +257,22 @@ def measure_all(args: Args) -> int:
     rows = [["measure", "library", "median", "ours is faster by", "peak MB", "return"]]
     args.out.parent.mkdir(parents=True, exist_ok=True)
     for measure in args.measures:
+        seeds = range(args.first_seed, args.first_seed + turns(args, measure))
+        if measure == "short-runs":
+            results[measure] = _short_runs.measure(seeds)
+            write_json(args.out, results)
+            print(table(_short_runs.table_rows(results[measure])))
+            continue
         settings = contenders(measure)
         runs: dict[str, list[Json]] = {name: [] for name in settings}
-        seeds = range(args.first_seed, args.first_seed + turns(args, measure))
         for seed in tqdm(seeds, measure, disable=None):
             for name in settings:
                 runs[name].append(run_once(measure, name, settings[name], seed))
         results[measure] = runs
         write_json(args.out, results)
         rows += summary_rows(measure, runs)
-    print(table(rows))
+    if len(rows) > 1:
+        print(table(rows))
     print(f"processor: {results['processor']}")
     if "sbx-rl" not in packages:
         print("SBX was left out: pip install sbx-rl")
