@@ -456,7 +456,7 @@ def check_run_flags(args: Args) -> None:
         value = getattr(args, name)
         if hint in (int, int | None) and value is not None:  # Python callers write 1e6 too
             require(float(value).is_integer(), f"{flag(name)} must be a whole number: {value}")
-            setattr(args, name, int(value))
+            setattr(args, name, value if isinstance(value, int) else int(value))
         elif get_origin(hint) is Literal:
             require(value in hint.__args__, f"{flag(name)} must be one of {hint.__args__}")
         elif get_origin(hint) is dict:
@@ -613,13 +613,14 @@ class Encoder(nn.Module):
         super().__init__()
         self.size = spaces.vector_size
         self.moments = Moments(self.size, leeway=0.7) if normalize and self.size else None
-        self.cnn = None
+        self.cnn = self.pixels = None
         if spaces.image_shape[0]:
             self.cnn, width = make_cnn(spaces.image_shape)
             self.size += width
-            # Boards hold small codes, which a division by 255 would all but erase.
-            pixels = spaces.has_frames and not spaces.board
-            self.brightest = nn.Buffer(torch.tensor(255.0 if pixels else 1.0))
+            frames = spaces.has_frames and not spaces.board  # a board holds small codes
+            self.brightest = nn.Buffer(torch.tensor(255.0 if frames else 1.0))  # the divisor
+            if frames and normalize and spaces.description.get("centred"):
+                self.pixels = Moments(*spaces.image_shape, leeway=0.02)
 
     def forward(self, obs: Obs) -> Tensor:
         moments = self.moments
@@ -627,16 +628,18 @@ class Encoder(nn.Module):
         if self.cnn is None:
             return vector
         image = obs.image.to(torch.float32, copy=True, memory_format=torch.channels_last)  # faster
+        image = image if self.pixels is None else image.sub_(self.pixels.mean)  # what stands out
         return torch.cat([vector, self.cnn(image.div_(self.brightest))], dim=1)
 
     def observe(self, obs: Obs) -> None:
         """Adapt the scaling to these observations. Nothing else changes it."""
         if self.moments is not None:
             self.moments.observe(obs.vector)
-        if self.cnn is not None:
-            self.brightest.clamp_(min=obs.image.amax().float()).clamp_(
-                min=-obs.image.amin().float()
-            )
+        if self.pixels is not None:  # one spread for all: a pixel's own would blow up its noise
+            self.pixels.observe(obs.image[:: 1 + len(obs.image) // 257].float())
+            self.brightest.copy_(self.pixels.std.square().mean().sqrt().clamp(min=0.01))
+        elif self.cnn is not None:
+            self.brightest.clamp_(min=torch.stack(obs.image.aminmax()).float().abs().max())
 
 
 class Adam(nn.Module):
@@ -650,6 +653,7 @@ class Adam(nn.Module):
     ) -> None:
         super().__init__()
         self.rate, self.max_grad_norm, self.momentum = rate, max_grad_norm, momentum
+        self.beta2 = 0.999  # the decay of the mean squared gradient
         self.params: list[Tensor] = []
         used = []
         for weight in filter(lambda weight: weight.requires_grad, parameters):
@@ -677,8 +681,8 @@ class Adam(nn.Module):
     def descend(self, grad: Tensor, rate: float) -> None:
         state: Any = {"exp_avgs": [self.mean], "exp_avg_sqs": [self.square]}
         state |= {"max_exp_avg_sqs": [], "state_steps": [self.steps]}
-        rule: Any = {"beta1": self.momentum, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
-        rule |= {"amsgrad": False, "maximize": False}
+        rule: Any = {"beta1": self.momentum, "beta2": self.beta2, "eps": 1e-8}
+        rule |= {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
         adam([self.weights], [grad], lr=rate, fused=True, **state, **rule)
 
     def state_dict(self, *_: Any, **__: Any) -> Any:
@@ -865,11 +869,12 @@ class Spaces:
             "factored": len(leaf.sizes) > 1 and math.prod(leaf.sizes) > MAX_JOINT,
             "board": len(solid) == 1 and is_board(reduce(getitem, solid[0].path, observation)),
         }
-        return cls(description)
+        return cls(description | {"centred": True})  # older networks take frames as they come
 
     def like(self, description: dict[str, Any]) -> Spaces:
         """These spaces, laid out for a network that was built for that description."""
-        return Spaces(self.description | {x: description.get(x) for x in ("factored", "board")})
+        layout = {key: description.get(key) for key in ("factored", "board", "centred")}
+        return Spaces(self.description | layout)
 
     def joint(self) -> Spaces:
         """These spaces, with an output for each combination of actions."""
@@ -1627,8 +1632,8 @@ def load(path: Path, any_algorithm: bool = False) -> dict[str, Any]:
     require(version <= FORMAT_VERSION, f"{path} has the newer format_version {version}: update")
     require(saved.keys() >= {"args", "spaces", "weights"}, f"{path} is not a policy: no weights")
     require(any_algorithm or algorithm == ALGORITHM, f"{path} is from {algorithm}: use that script")
-    saved["args"] = {"scale_rewards": False, "critic_boost": 1.0} | saved["args"]  # as in 0.1.0
-    return saved
+    before_these_flags = {"scale_rewards": False, "critic_boost": 1.0, "own_streams": False}
+    return saved | {"args": before_these_flags | saved["args"]}
 
 
 def load_source(args: Args) -> dict[str, Any]:

@@ -8,7 +8,7 @@ Act epsilon-greedily, keep what happens in a replay, and on random batches from 
 
     reward + gamma * Q_target(s', argmax over a' of Q(s', a'))
 
-where Q_target is a lagging copy of Q. With n-step returns, s' lies up to n rewards ahead.
+where Q_target is a lagging copy of Q. s' lies up to n steps ahead, as long as play was greedy.
 
     python double_dqn.py --env-id CartPole-v1
     python double_dqn.py --resume runs/NAME --total-timesteps 1e6
@@ -65,31 +65,35 @@ ILLEGAL = -1e30  # the value of a masked action: finite, because 0 * -inf is NaN
 RESCALE_EVERY = 512  # env steps between updates of the scaling
 
 
+class _Auto(int):
+    """A default that may change to suit the run. What the user gives is a plain int, and stays."""
+
+
 @dataclass
 class Hyperparameters:
     """The algorithm's own flags. Args, below the divider, adds those of the run."""
 
     total_timesteps: Count = 100_000  # env steps to train for, rounded up to a step of all envs
-    num_envs: int = 32  # envs stepped side by side
+    num_envs: int = _Auto(32)  # envs stepped side by side; fewer in a short run
     buffer_size: Count = 100_000  # steps that the replay holds
     batch_size: Count = 256  # transitions per update
-    learning_starts: Count = 2_000  # env steps of random play first; at most half of the run
-    train_frequency: Count = 64  # env steps per update
-    target_network_frequency: Count = 128  # env steps between moves of the target network
+    learning_starts: Count = _Auto(2_000)  # env steps of random play; at most half of the run
+    train_frequency: Count = _Auto(64)  # env steps per update; fewer in a short run
+    target_network_frequency: Count = _Auto(128)  # env steps between moves of the target network
     tau: float = 0.25  # how far it moves each time; 1: a hard copy
     gamma: float = 0.99  # discount per step
-    n_step: int = 5  # rewards summed before the target bootstraps
+    n_step: int = _Auto(5)  # the most rewards summed before a bootstrap; 1 for images
     start_e: float = 1.0  # epsilon, the chance of a random action, at the start
     end_e: float = 0.02  # epsilon after its fall
     exploration_fraction: float = 0.2  # share of the run over which epsilon falls
     loss: Literal["mse", "huber"] = "mse"  # penalty on the TD error
     optimizer: Literal["adam", "rmsprop"] = "adam"  # rule for the gradient step
-    learning_rate: float = 5e-3  # the optimiser's step size
+    learning_rate: float = 5e-3  # the optimiser's step size; 5e-4 for frames
     anneal_lr: bool = True  # lower it linearly to 0 over the run
     max_grad_norm: float = 10.0  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the Q-network
     layer_norm: bool = True  # normalise each hidden layer, which steadies bootstrapping
-    normalize_obs: bool = True  # standardise vector observations by running statistics
+    normalize_obs: bool = True  # standardise vectors and frames by running statistics
     scale_rewards: bool = field(default=True, kw_only=True)  # learn in units of a typical reward
 
     def check(self) -> None:
@@ -105,6 +109,8 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
     """Train on args.env_id, or on what env_fn makes. on_log gets each row of the log."""
     with open_run(args, env_fn, on_log) as run:
         args, envs = run.args, run.envs
+        if envs.spaces.image_shape[0] and isinstance(args.n_step, _Auto):
+            args = run.args = replace(args, n_step=1)  # convolutions need the least noisy targets
         agent = run.prepare(Agent(args, envs.spaces))
         target = copy.deepcopy(agent).eval()
         kind = Adam if args.optimizer == "adam" else RMSprop
@@ -142,9 +148,9 @@ def explore(agent: Agent, envs: Envs, replay: Replay, args: Args) -> None:
     played = []
     while envs.steps < min(next_update, args.total_timesteps):
         action = agent.act(envs.obs, explore=True).cpu()
-        played.append((action, envs.step(action)))
-    for action, step in played:
-        replay.add(action, step)
+        played.append((action, envs.step(action), agent.at_random))
+    for action, step, strayed in played:
+        replay.add(action, step, strayed)
 
 
 def epsilon_at(step: int, args: Args) -> float:
@@ -207,7 +213,7 @@ class Replay:
     def __init__(self, args: Args, spaces: Spaces, device: torch.device) -> None:
         self.args, self.device, self.stride = args, device, args.num_envs
         self.size = size = (math.ceil(args.buffer_size / self.stride) + 2) * self.stride
-        slot = 4 * spaces.vector_size + math.prod(spaces.image_shape) + spaces.action_size + 14
+        slot = 4 * spaces.vector_size + math.prod(spaces.image_shape) + spaces.action_size + 15
         home = storage_device(size * slot, device)
         check_memory(200 * args.batch_size * args.n_step, "lower --n-step or --batch-size")
         pixel = torch.int8 if spaces.board else torch.uint8
@@ -218,6 +224,7 @@ class Replay:
         )
         self.action, self.reward = np.zeros(size, np.int64), np.zeros(size, np.float32)
         self.terminated, self.real = np.zeros(size, bool), np.zeros(size, bool)
+        self.strayed = np.ones(size, bool)  # whether exploration chose the action
         self.written = 0  # slots, counting those since overwritten
         self.rng = np.random.default_rng(args.seed)
 
@@ -231,11 +238,12 @@ class Replay:
         self.real[self.newest] = False
         self.written += self.stride
 
-    def add(self, action: Tensor, step: Step) -> None:
+    def add(self, action: Tensor, step: Step, strayed: Any = False) -> None:
         self.action[self.newest] = action.cpu().numpy()
         self.reward[self.newest] = step.reward
         self.terminated[self.newest] = step.terminated
         self.real[self.newest] = step.real
+        self.strayed[self.newest] = strayed
         self.see(step.obs)
 
     def batches(self) -> Iterator[Batch]:
@@ -252,8 +260,10 @@ class Replay:
             drawn = self.rng.integers(min(self.written, self.size), size=2 * count)
             first = np.concatenate([first, drawn[self.real[drawn]]])[:count]
         window = (first[:, None] + self.stride * np.arange(self.args.n_step)) % self.size
+        usable = self.real[window]
+        usable[:, 1:] &= ~self.strayed[window[:, 1:]]  # Watkins: Q values greedy play from then on
         reward, discount, length = n_step_return(
-            self.reward[window], self.terminated[window], self.real[window], self.args.gamma
+            self.reward[window], self.terminated[window], usable, self.args.gamma
         )
         last = (first + self.stride * length) % self.size
         action, gain, decay = (send(x, self.device) for x in (self.action[first], reward, discount))
@@ -261,7 +271,8 @@ class Replay:
 
     def typical_reward(self) -> float:
         """The root mean square of the rewards that are not 0, or 0 if there are none."""
-        paid = self.reward[self.reward != 0]
+        some = self.reward[: self.written : 1 + min(self.written, self.size) // 200_000]
+        paid = some[some != 0]
         return max(float(np.square(paid, dtype=float).mean()) ** 0.5, 1e-10) if len(paid) else 0.0
 
     def read(self, slots: np.ndarray) -> Obs:
@@ -324,15 +335,16 @@ class Agent(nn.Module):
     @torch.inference_mode()
     def act(self, obs: Obs, explore: bool = False) -> Tensor:
         """The best legal action [B]; when exploring, a random legal one with chance epsilon."""
-        count, at_random = obs.mask.shape[0], []
+        count = obs.mask.shape[0]
+        self.at_random = [False] * count  # for each row, whether epsilon chose its action
         if explore and self.epsilon:
-            at_random = [draw < self.epsilon for draw in torch.rand(count).tolist()]
-        if sum(at_random) == count:
+            self.at_random = [draw < self.epsilon for draw in torch.rand(count).tolist()]
+        if all(self.at_random):
             q = torch.rand_like(obs.mask, dtype=torch.float32)  # any legal action may be best
         else:
             q = self(obs)
-            if any(at_random):
-                rows = torch.tensor(at_random).to(q.device, non_blocking=True)
+            if any(self.at_random):
+                rows = torch.tensor(self.at_random).to(q.device, non_blocking=True)
                 q = torch.where(rows[:, None], torch.rand_like(q), q)
         return rule_out(q, obs.mask).argmax(dim=1)
 
@@ -444,6 +456,10 @@ class Args(Hyperparameters):
         check_run_flags(self)
         check_range(self, 0, math.inf, "eval_every")
         self.check()
+        share = self.total_timesteps / Args.total_timesteps  # a short run updates more often
+        for name in ("num_envs", "learning_starts", "train_frequency", "target_network_frequency"):
+            if share < 1 and isinstance(default := getattr(self, name), _Auto) and not self.resume:
+                setattr(self, name, math.ceil(default * max(math.sqrt(share), 1 / 16)))
 
     __slots__ = ("given",)  # a slot stays out of vars(args), which then holds only flags
 
@@ -473,7 +489,7 @@ def check_run_flags(args: Args) -> None:
         value = getattr(args, name)
         if hint in (int, int | None) and value is not None:  # Python callers write 1e6 too
             require(float(value).is_integer(), f"{flag(name)} must be a whole number: {value}")
-            setattr(args, name, int(value))
+            setattr(args, name, value if isinstance(value, int) else int(value))
         elif get_origin(hint) is Literal:
             require(value in hint.__args__, f"{flag(name)} must be one of {hint.__args__}")
         elif get_origin(hint) is dict:
@@ -621,13 +637,14 @@ class Encoder(nn.Module):
         super().__init__()
         self.size = spaces.vector_size
         self.moments = Moments(self.size, leeway=0.7) if normalize and self.size else None
-        self.cnn = None
+        self.cnn = self.pixels = None
         if spaces.image_shape[0]:
             self.cnn, width = make_cnn(spaces.image_shape)
             self.size += width
-            # Boards hold small codes, which a division by 255 would all but erase.
-            pixels = spaces.has_frames and not spaces.board
-            self.brightest = nn.Buffer(torch.tensor(255.0 if pixels else 1.0))
+            frames = spaces.has_frames and not spaces.board  # a board holds small codes
+            self.brightest = nn.Buffer(torch.tensor(255.0 if frames else 1.0))  # the divisor
+            if frames and normalize and spaces.description.get("centred"):
+                self.pixels = Moments(*spaces.image_shape, leeway=0.02)
 
     def forward(self, obs: Obs) -> Tensor:
         moments = self.moments
@@ -635,16 +652,18 @@ class Encoder(nn.Module):
         if self.cnn is None:
             return vector
         image = obs.image.to(torch.float32, copy=True, memory_format=torch.channels_last)  # faster
+        image = image if self.pixels is None else image.sub_(self.pixels.mean)  # what stands out
         return torch.cat([vector, self.cnn(image.div_(self.brightest))], dim=1)
 
     def observe(self, obs: Obs) -> None:
         """Adapt the scaling to these observations. Nothing else changes it."""
         if self.moments is not None:
             self.moments.observe(obs.vector)
-        if self.cnn is not None:
-            self.brightest.clamp_(min=obs.image.amax().float()).clamp_(
-                min=-obs.image.amin().float()
-            )
+        if self.pixels is not None:  # one spread for all: a pixel's own would blow up its noise
+            self.pixels.observe(obs.image[:: 1 + len(obs.image) // 257].float())
+            self.brightest.copy_(self.pixels.std.square().mean().sqrt().clamp(min=0.01))
+        elif self.cnn is not None:
+            self.brightest.clamp_(min=torch.stack(obs.image.aminmax()).float().abs().max())
 
 
 class Adam(nn.Module):
@@ -658,6 +677,7 @@ class Adam(nn.Module):
     ) -> None:
         super().__init__()
         self.rate, self.max_grad_norm, self.momentum = rate, max_grad_norm, momentum
+        self.beta2 = 0.999  # the decay of the mean squared gradient
         self.params: list[Tensor] = []
         used = []
         for weight in filter(lambda weight: weight.requires_grad, parameters):
@@ -685,8 +705,8 @@ class Adam(nn.Module):
     def descend(self, grad: Tensor, rate: float) -> None:
         state: Any = {"exp_avgs": [self.mean], "exp_avg_sqs": [self.square]}
         state |= {"max_exp_avg_sqs": [], "state_steps": [self.steps]}
-        rule: Any = {"beta1": self.momentum, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
-        rule |= {"amsgrad": False, "maximize": False}
+        rule: Any = {"beta1": self.momentum, "beta2": self.beta2, "eps": 1e-8}
+        rule |= {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
         adam([self.weights], [grad], lr=rate, fused=True, **state, **rule)
 
     def state_dict(self, *_: Any, **__: Any) -> Any:
@@ -881,11 +901,12 @@ class Spaces:
             "factored": len(leaf.sizes) > 1 and math.prod(leaf.sizes) > MAX_JOINT,
             "board": len(solid) == 1 and is_board(reduce(getitem, solid[0].path, observation)),
         }
-        return cls(description)
+        return cls(description | {"centred": True})  # older networks take frames as they come
 
     def like(self, description: dict[str, Any]) -> Spaces:
         """These spaces, laid out for a network that was built for that description."""
-        return Spaces(self.description | {x: description.get(x) for x in ("factored", "board")})
+        layout = {key: description.get(key) for key in ("factored", "board", "centred")}
+        return Spaces(self.description | layout)
 
     def joint(self) -> Spaces:
         """These spaces, with an output for each combination of actions."""
@@ -1366,8 +1387,8 @@ def load(path: Path, any_algorithm: bool = False) -> dict[str, Any]:
     require(version <= FORMAT_VERSION, f"{path} has the newer format_version {version}: update")
     require(saved.keys() >= {"args", "spaces", "weights"}, f"{path} is not a policy: no weights")
     require(any_algorithm or algorithm == ALGORITHM, f"{path} is from {algorithm}: use that script")
-    saved["args"] = {"scale_rewards": False, "critic_boost": 1.0} | saved["args"]  # as in 0.1.0
-    return saved
+    before_these_flags = {"scale_rewards": False, "critic_boost": 1.0, "own_streams": False}
+    return saved | {"args": before_these_flags | saved["args"]}
 
 
 def load_source(args: Args) -> dict[str, Any]:
@@ -1429,7 +1450,7 @@ def add_unit(agent: nn.Module, weights: dict[str, Tensor], prefix: str, *_: Any)
 
 
 def replay_columns(replay: Replay) -> dict[str, Tensor]:
-    arrays = ("action", "reward", "terminated", "real")
+    arrays = ("action", "reward", "terminated", "real", "strayed")
     return replay.obs._asdict() | {name: torch.from_numpy(getattr(replay, name)) for name in arrays}
 
 
@@ -1448,6 +1469,7 @@ def refill_replay(replay: Replay, state: dict[str, Any]) -> None:
     by_env = by_age.reshape(-1, state["stride"]).T.ravel()  # each env's history, end to end
     dealt = by_env[len(by_env) % replay.stride :].reshape(replay.stride, -1)
     slots = torch.from_numpy(dealt.T.ravel()[-replay.size :])
+    state = {"strayed": torch.ones_like(state["real"])} | state  # an older file does not say
     for name, column in replay_columns(replay).items():
         for part, source in zip(column.split(1024), slots.split(1024), strict=False):
             part[: len(source)] = state[name][source]  # in parts, to need no second replay
@@ -1749,6 +1771,8 @@ class Run:
         self.saved = load_source(args)
         self.envs.spaces = fit_spaces(self.envs, args, self.saved)
         check_sizes(args, self.envs.spaces)
+        if self.envs.spaces.has_frames and args.learning_rate is Args.learning_rate:  # not given
+            self.args = replace(args, learning_rate=5e-4)  # longer steps kill convolutions' units
         self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
         early = args.eval_env_kwargs or args.vector_mode == "async"  # a later fork pins memory
         self.eval_envs = self.open_eval_envs() if early and args.eval_episodes else None

@@ -10,7 +10,7 @@ from it move Q(s, a) = V(s) + A(s, a) - mean A(s, .) to
 
     reward + gamma * Q_target(s', argmax over a' of Q(s', a'))
 
-where Q_target is a lagging copy of Q. With n-step returns, s' lies up to n rewards ahead.
+where Q_target is a lagging copy of Q. s' lies up to n steps ahead, as long as play was greedy.
 
     python dueling_noisy_dqn.py --env-id CartPole-v1
     python dueling_noisy_dqn.py --resume runs/NAME --total-timesteps 1e6
@@ -62,9 +62,13 @@ from torch.nn import functional as F
 from torch.optim.adam import adam
 
 ALGORITHM = "dueling_noisy_dqn"
-NETWORK = ("hidden_sizes", "layer_norm", "normalize_obs")  # the flags that saved weights depend on
+NETWORK = ("hidden_sizes", "own_streams", "layer_norm", "normalize_obs")  # weights depend on these
 ILLEGAL = -1e30  # the value of a masked action: finite, because 0 * -inf is NaN
 RESCALE_EVERY = 512  # env steps between updates of the scaling
+
+
+class _Auto(int):
+    """A default that may change to suit the run. What the user gives is a plain int, and stays."""
 
 
 @dataclass
@@ -72,27 +76,28 @@ class Hyperparameters:
     """The algorithm's own flags. Args, below the divider, adds those of the run."""
 
     total_timesteps: Count = 100_000  # env steps to train for, rounded up to a step of all envs
-    num_envs: int = 32  # envs stepped side by side
+    num_envs: int = _Auto(32)  # envs stepped side by side; fewer in a short run
     buffer_size: Count = 100_000  # steps that the replay holds
-    batch_size: Count = 128  # transitions per update
-    learning_starts: Count = 2_000  # env steps of random play first; at most half of the run
-    train_frequency: Count = 32  # env steps per update
-    target_network_frequency: Count = 128  # env steps between moves of the target network
+    batch_size: Count = 256  # transitions per update
+    learning_starts: Count = _Auto(2_000)  # env steps of play first; at most half of the run
+    train_frequency: Count = _Auto(64)  # env steps per update; fewer in a short run
+    target_network_frequency: Count = _Auto(128)  # env steps between moves of the target network
     tau: float = 0.25  # how far it moves each time; 1: a hard copy
     gamma: float = 0.99  # discount per step
-    n_step: int = 5  # rewards summed before the target bootstraps
+    n_step: int = _Auto(5)  # the most rewards summed before a bootstrap; 1 for images
     sigma0: float = 0.5  # first size of the noise on the weights
-    start_e: float = 1.0  # epsilon, the chance of a random action, at the start
+    start_e: float = 1.0  # epsilon, the chance of a random action in half the envs, at the start
     end_e: float = 0.0  # epsilon after its fall
     exploration_fraction: float = 0.2  # share of the run over which epsilon falls
     loss: Literal["mse", "huber"] = "mse"  # penalty on the TD error
     optimizer: Literal["adam", "rmsprop"] = "adam"  # rule for the gradient step
-    learning_rate: float = 5e-3  # the optimiser's step size
+    learning_rate: float = 5e-3  # the optimiser's step size; 5e-4 for frames
     anneal_lr: bool = True  # lower it linearly to 0 over the run
     max_grad_norm: float = 10.0  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the Q-network
+    own_streams: bool = field(default=True, kw_only=True)  # a last hidden layer for each stream
     layer_norm: bool = True  # normalise each hidden layer, which steadies bootstrapping
-    normalize_obs: bool = True  # standardise vector observations by running statistics
+    normalize_obs: bool = True  # standardise vectors and frames by running statistics
     scale_rewards: bool = field(default=True, kw_only=True)  # learn in units of a typical reward
 
     def check(self) -> None:
@@ -109,10 +114,13 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
     """Train on args.env_id, or on what env_fn makes. on_log gets each row of the log."""
     with open_run(args, env_fn, on_log) as run:
         args, envs = run.args, run.envs
+        if envs.spaces.image_shape[0] and isinstance(args.n_step, _Auto):
+            args = run.args = replace(args, n_step=1)  # convolutions need the least noisy targets
         agent = run.prepare(Agent(args, envs.spaces))
         target = copy.deepcopy(agent).eval()
         kind = Adam if args.optimizer == "adam" else RMSprop
         optimizer = kind(agent.parameters(), args.learning_rate, args.max_grad_norm)
+        optimizer.beta2 = 0.99  # the large gradients of the first noise must soon be forgotten
         replay = Replay(args, envs.spaces, run.device)
         run.begin(target=target, optimizer=optimizer, replay=replay)
         warm_up = min(args.learning_starts, args.total_timesteps // 2)
@@ -145,10 +153,12 @@ def explore(agent: Agent, envs: Envs, replay: Replay, args: Args) -> None:
     next_update = (envs.steps // args.train_frequency + 1) * args.train_frequency
     played = []
     while envs.steps < min(next_update, args.total_timesteps):
-        action = agent.act(envs.obs, explore=True).cpu()
-        played.append((action, envs.step(action)))
-    for action, step in played:
-        replay.add(action, step)
+        starting = torch.tensor(envs.lengths, device=envs.device) == 0
+        action = agent.act(envs.obs, explore=True, redraw=starting).cpu()
+        strayed = (action != agent.act(envs.obs).cpu()).numpy()  # by epsilon or by the noise
+        played.append((action, envs.step(action), strayed))
+    for action, step, strayed in played:
+        replay.add(action, step, strayed)
 
 
 def epsilon_at(step: int, args: Args) -> float:
@@ -164,9 +174,9 @@ def update(
 ) -> dict[str, Tensor]:
     """One gradient step of Q towards its TD target."""
     with torch.no_grad():
-        next_q, online_q = target(batch.next_obs, draws=1), agent(batch.next_obs, draws=1)
+        next_q, online_q = target(batch.next_obs), agent(batch.next_obs)
         goal = td_target(batch.reward, batch.discount, next_q, batch.next_obs.mask, online_q)
-    q = agent(batch.obs, draws=1).gather(1, batch.action[:, None]).squeeze(1)
+    q = agent(batch.obs, draws=len(goal)).gather(1, batch.action[:, None]).squeeze(1)
     penalty = F.mse_loss if args.loss == "mse" else F.huber_loss
     td_loss = penalty(q / agent.unit, goal / agent.unit)
     optimizer.minimize(td_loss, rate_factor)
@@ -211,7 +221,7 @@ class Replay:
     def __init__(self, args: Args, spaces: Spaces, device: torch.device) -> None:
         self.args, self.device, self.stride = args, device, args.num_envs
         self.size = size = (math.ceil(args.buffer_size / self.stride) + 2) * self.stride
-        slot = 4 * spaces.vector_size + math.prod(spaces.image_shape) + spaces.action_size + 14
+        slot = 4 * spaces.vector_size + math.prod(spaces.image_shape) + spaces.action_size + 15
         home = storage_device(size * slot, device)
         check_memory(200 * args.batch_size * args.n_step, "lower --n-step or --batch-size")
         pixel = torch.int8 if spaces.board else torch.uint8
@@ -222,6 +232,7 @@ class Replay:
         )
         self.action, self.reward = np.zeros(size, np.int64), np.zeros(size, np.float32)
         self.terminated, self.real = np.zeros(size, bool), np.zeros(size, bool)
+        self.strayed = np.ones(size, bool)  # whether exploration chose the action
         self.written = 0  # slots, counting those since overwritten
         self.rng = np.random.default_rng(args.seed)
 
@@ -235,11 +246,12 @@ class Replay:
         self.real[self.newest] = False
         self.written += self.stride
 
-    def add(self, action: Tensor, step: Step) -> None:
+    def add(self, action: Tensor, step: Step, strayed: Any = False) -> None:
         self.action[self.newest] = action.cpu().numpy()
         self.reward[self.newest] = step.reward
         self.terminated[self.newest] = step.terminated
         self.real[self.newest] = step.real
+        self.strayed[self.newest] = strayed
         self.see(step.obs)
 
     def batches(self) -> Iterator[Batch]:
@@ -256,8 +268,10 @@ class Replay:
             drawn = self.rng.integers(min(self.written, self.size), size=2 * count)
             first = np.concatenate([first, drawn[self.real[drawn]]])[:count]
         window = (first[:, None] + self.stride * np.arange(self.args.n_step)) % self.size
+        usable = self.real[window]
+        usable[:, 1:] &= ~self.strayed[window[:, 1:]]  # Watkins: Q values greedy play from then on
         reward, discount, length = n_step_return(
-            self.reward[window], self.terminated[window], self.real[window], self.args.gamma
+            self.reward[window], self.terminated[window], usable, self.args.gamma
         )
         last = (first + self.stride * length) % self.size
         action, gain, decay = (send(x, self.device) for x in (self.action[first], reward, discount))
@@ -265,7 +279,8 @@ class Replay:
 
     def typical_reward(self) -> float:
         """The root mean square of the rewards that are not 0, or 0 if there are none."""
-        paid = self.reward[self.reward != 0]
+        some = self.reward[: self.written : 1 + min(self.written, self.size) // 200_000]
+        paid = some[some != 0]
         return max(float(np.square(paid, dtype=float).mean()) ** 0.5, 1e-10) if len(paid) else 0.0
 
     def read(self, slots: np.ndarray) -> Obs:
@@ -299,16 +314,12 @@ class Agent(nn.Module):
         others = "ppo.py, vpg.py or reinforce.py"
         require(not spaces.continuous, f"Q-learning needs discrete actions: for a Box use {others}")
         self.encoder = Encoder(spaces, args.normalize_obs)
-        self.net = nn.ModuleList()
         sizes = (self.encoder.size, *args.hidden_sizes)
-        for depth, (inputs, outputs) in enumerate(pairwise(sizes)):
-            if depth == 0:  # it only extracts features, as the convolutions do in the paper
-                self.net.append(nn.Linear(inputs, outputs))
-            else:
-                self.net.append(NoisyLinear(inputs, outputs, args.sigma0))
-            if args.layer_norm:
-                self.net.append(nn.LayerNorm(outputs))
-            self.net.append(nn.ReLU(inplace=True))
+        depths = range(len(args.hidden_sizes))
+        shared, own = (depths[:-1], depths[-1:]) if args.own_streams else (depths, range(0))
+        self.net = _Hidden(sizes, shared, args)
+        self.value_stream = _Hidden(sizes, own, args)
+        self.advantage_stream = _Hidden(sizes, own, args)
         self.value = NoisyLinear(sizes[-1], 1, args.sigma0)
         self.advantage = NoisyLinear(sizes[-1], spaces.action_size, args.sigma0)
         self.unit = nn.Buffer(torch.ones(()))  # the value of an output of 1
@@ -316,12 +327,12 @@ class Agent(nn.Module):
         self.register_load_state_dict_pre_hook(add_unit)
         self.epsilon = args.end_e
 
-    def forward(self, obs: Obs, draws: int = 0) -> Tensor:
-        """The value [B, A] of each action, under this many fresh draws of noise."""
-        hidden = self.encoder(obs)
-        for layer in self.net:  # shared by the two streams
-            hidden = layer(hidden, draws) if isinstance(layer, NoisyLinear) else layer(hidden)
-        return self.unit * dueling_q(self.value(hidden, draws), self.advantage(hidden, draws))
+    def forward(self, obs: Obs, draws: int | Tensor = 0) -> Tensor:
+        """The value [B, A] of each action, under noise that is drawn as in NoisyLinear."""
+        hidden = self.net(self.encoder(obs), draws)
+        value = self.value(self.value_stream(hidden, draws), draws)
+        advantage = self.advantage(self.advantage_stream(hidden, draws), draws)
+        return self.unit * dueling_q(value, advantage)
 
     @torch.no_grad()
     def rescale(self, unit: float) -> None:
@@ -333,24 +344,37 @@ class Agent(nn.Module):
         self.has_unit.fill_(True)
 
     @torch.inference_mode()
-    def act(self, obs: Obs, explore: bool = False) -> Tensor:
-        """The best legal action [B]; when exploring, a random legal one with chance epsilon."""
-        count, at_random = obs.mask.shape[0], []
-        if explore and self.epsilon:
-            at_random = [draw < self.epsilon for draw in torch.rand(count).tolist()]
-        if sum(at_random) == count:
-            q = torch.rand_like(obs.mask, dtype=torch.float32)  # any legal action may be best
-        else:
-            q = self(obs, draws=count if explore else 0)  # each env explores in its own way
-            if any(at_random):
-                rows = torch.tensor(at_random).to(q.device, non_blocking=True)
-                q = torch.where(rows[:, None], torch.rand_like(q), q)
+    def act(self, obs: Obs, explore: bool = False, redraw: Tensor | None = None) -> Tensor:
+        """The best legal action [B]. To explore, each row has its own noise, as in NoisyLinear."""
+        draws = obs.mask.shape[0] if redraw is None else redraw
+        q = self(obs, draws if explore else 0)
+        if explore and self.epsilon:  # in every other env only, as it spoils the noise's plan
+            at_random = torch.rand_like(q[::2, :1]) < self.epsilon
+            q[::2] = torch.where(at_random, torch.rand_like(q[::2]), q[::2])
         return rule_out(q, obs.mask).argmax(dim=1)
 
 
 def dueling_q(value: Tensor, advantage: Tensor) -> Tensor:
     """Q [B, A] from a state's value [B, 1] and advantages [B, A], centred to fix the split."""
     return value + advantage - advantage.mean(dim=1, keepdim=True)
+
+
+class _Hidden(nn.ModuleList):
+    """The hidden layers at these depths. The first has no noise, like the paper's convolutions."""
+
+    def __init__(self, sizes: Sequence[int], depths: range, args: Args) -> None:
+        super().__init__()
+        for depth in depths:
+            kind: Callable = partial(NoisyLinear, sigma0=args.sigma0) if depth else nn.Linear
+            self.append(kind(sizes[depth], sizes[depth + 1]))
+            if args.layer_norm:
+                self.append(nn.LayerNorm(sizes[depth + 1]))
+            self.append(nn.ReLU(inplace=True))
+
+    def forward(self, x: Tensor, draws: int | Tensor) -> Tensor:
+        for layer in self:
+            x = layer(x, draws) if isinstance(layer, NoisyLinear) else layer(x)
+        return x
 
 
 class NoisyLinear(nn.Module):
@@ -361,14 +385,21 @@ class NoisyLinear(nn.Module):
         self.mu, self.sigma = nn.Linear(inputs, outputs), nn.Linear(inputs, outputs)
         for parameter in self.sigma.parameters():
             nn.init.constant_(parameter, sigma0 / math.sqrt(inputs))
+        self.kept = torch.zeros(())
 
-    def forward(self, x: Tensor, draws: int) -> Tensor:
-        """Apply with fresh noise: 0 draws for none, 1 for the whole batch, or B for one a row."""
-        if not draws:
+    def forward(self, x: Tensor, draws: int | Tensor) -> Tensor:
+        """Apply with fresh noise: 0 draws for none, 1 for the whole batch, or B for one a row.
+
+        If draws is a bool [B], only those rows draw anew: an env keeps its noise for an episode.
+        """
+        count = len(draws) if isinstance(draws, Tensor) else draws
+        if not count:
             return self.mu(x)
         sizes = [self.mu.in_features, self.mu.out_features]
-        noise = torch.randn(draws, sum(sizes), device=x.device)
+        noise = torch.randn(count, sum(sizes), device=x.device)
         noise = noise.abs().sqrt().copysign(noise)  # the paper's f(x) = sign(x) * sqrt(|x|)
+        if isinstance(draws, Tensor):
+            noise = self.kept = torch.where(draws[:, None], noise, self.kept)
         noise_in, noise_out = noise.split_with_sizes(sizes, dim=1)
         # Scaling inputs and outputs equals scaling weight (i, j) by noise_out[i] * noise_in[j].
         return torch.addcmul(self.mu(x), self.sigma(x * noise_in), noise_out)
@@ -481,6 +512,10 @@ class Args(Hyperparameters):
         check_run_flags(self)
         check_range(self, 0, math.inf, "eval_every")
         self.check()
+        share = self.total_timesteps / Args.total_timesteps  # a short run updates more often
+        for name in ("num_envs", "learning_starts", "train_frequency", "target_network_frequency"):
+            if share < 1 and isinstance(default := getattr(self, name), _Auto) and not self.resume:
+                setattr(self, name, math.ceil(default * max(math.sqrt(share), 1 / 16)))
 
     __slots__ = ("given",)  # a slot stays out of vars(args), which then holds only flags
 
@@ -510,7 +545,7 @@ def check_run_flags(args: Args) -> None:
         value = getattr(args, name)
         if hint in (int, int | None) and value is not None:  # Python callers write 1e6 too
             require(float(value).is_integer(), f"{flag(name)} must be a whole number: {value}")
-            setattr(args, name, int(value))
+            setattr(args, name, value if isinstance(value, int) else int(value))
         elif get_origin(hint) is Literal:
             require(value in hint.__args__, f"{flag(name)} must be one of {hint.__args__}")
         elif get_origin(hint) is dict:
@@ -658,13 +693,14 @@ class Encoder(nn.Module):
         super().__init__()
         self.size = spaces.vector_size
         self.moments = Moments(self.size, leeway=0.7) if normalize and self.size else None
-        self.cnn = None
+        self.cnn = self.pixels = None
         if spaces.image_shape[0]:
             self.cnn, width = make_cnn(spaces.image_shape)
             self.size += width
-            # Boards hold small codes, which a division by 255 would all but erase.
-            pixels = spaces.has_frames and not spaces.board
-            self.brightest = nn.Buffer(torch.tensor(255.0 if pixels else 1.0))
+            frames = spaces.has_frames and not spaces.board  # a board holds small codes
+            self.brightest = nn.Buffer(torch.tensor(255.0 if frames else 1.0))  # the divisor
+            if frames and normalize and spaces.description.get("centred"):
+                self.pixels = Moments(*spaces.image_shape, leeway=0.02)
 
     def forward(self, obs: Obs) -> Tensor:
         moments = self.moments
@@ -672,16 +708,18 @@ class Encoder(nn.Module):
         if self.cnn is None:
             return vector
         image = obs.image.to(torch.float32, copy=True, memory_format=torch.channels_last)  # faster
+        image = image if self.pixels is None else image.sub_(self.pixels.mean)  # what stands out
         return torch.cat([vector, self.cnn(image.div_(self.brightest))], dim=1)
 
     def observe(self, obs: Obs) -> None:
         """Adapt the scaling to these observations. Nothing else changes it."""
         if self.moments is not None:
             self.moments.observe(obs.vector)
-        if self.cnn is not None:
-            self.brightest.clamp_(min=obs.image.amax().float()).clamp_(
-                min=-obs.image.amin().float()
-            )
+        if self.pixels is not None:  # one spread for all: a pixel's own would blow up its noise
+            self.pixels.observe(obs.image[:: 1 + len(obs.image) // 257].float())
+            self.brightest.copy_(self.pixels.std.square().mean().sqrt().clamp(min=0.01))
+        elif self.cnn is not None:
+            self.brightest.clamp_(min=torch.stack(obs.image.aminmax()).float().abs().max())
 
 
 class Adam(nn.Module):
@@ -695,6 +733,7 @@ class Adam(nn.Module):
     ) -> None:
         super().__init__()
         self.rate, self.max_grad_norm, self.momentum = rate, max_grad_norm, momentum
+        self.beta2 = 0.999  # the decay of the mean squared gradient
         self.params: list[Tensor] = []
         used = []
         for weight in filter(lambda weight: weight.requires_grad, parameters):
@@ -722,8 +761,8 @@ class Adam(nn.Module):
     def descend(self, grad: Tensor, rate: float) -> None:
         state: Any = {"exp_avgs": [self.mean], "exp_avg_sqs": [self.square]}
         state |= {"max_exp_avg_sqs": [], "state_steps": [self.steps]}
-        rule: Any = {"beta1": self.momentum, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
-        rule |= {"amsgrad": False, "maximize": False}
+        rule: Any = {"beta1": self.momentum, "beta2": self.beta2, "eps": 1e-8}
+        rule |= {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
         adam([self.weights], [grad], lr=rate, fused=True, **state, **rule)
 
     def state_dict(self, *_: Any, **__: Any) -> Any:
@@ -918,11 +957,12 @@ class Spaces:
             "factored": len(leaf.sizes) > 1 and math.prod(leaf.sizes) > MAX_JOINT,
             "board": len(solid) == 1 and is_board(reduce(getitem, solid[0].path, observation)),
         }
-        return cls(description)
+        return cls(description | {"centred": True})  # older networks take frames as they come
 
     def like(self, description: dict[str, Any]) -> Spaces:
         """These spaces, laid out for a network that was built for that description."""
-        return Spaces(self.description | {x: description.get(x) for x in ("factored", "board")})
+        layout = {key: description.get(key) for key in ("factored", "board", "centred")}
+        return Spaces(self.description | layout)
 
     def joint(self) -> Spaces:
         """These spaces, with an output for each combination of actions."""
@@ -1403,8 +1443,8 @@ def load(path: Path, any_algorithm: bool = False) -> dict[str, Any]:
     require(version <= FORMAT_VERSION, f"{path} has the newer format_version {version}: update")
     require(saved.keys() >= {"args", "spaces", "weights"}, f"{path} is not a policy: no weights")
     require(any_algorithm or algorithm == ALGORITHM, f"{path} is from {algorithm}: use that script")
-    saved["args"] = {"scale_rewards": False, "critic_boost": 1.0} | saved["args"]  # as in 0.1.0
-    return saved
+    before_these_flags = {"scale_rewards": False, "critic_boost": 1.0, "own_streams": False}
+    return saved | {"args": before_these_flags | saved["args"]}
 
 
 def load_source(args: Args) -> dict[str, Any]:
@@ -1466,7 +1506,7 @@ def add_unit(agent: nn.Module, weights: dict[str, Tensor], prefix: str, *_: Any)
 
 
 def replay_columns(replay: Replay) -> dict[str, Tensor]:
-    arrays = ("action", "reward", "terminated", "real")
+    arrays = ("action", "reward", "terminated", "real", "strayed")
     return replay.obs._asdict() | {name: torch.from_numpy(getattr(replay, name)) for name in arrays}
 
 
@@ -1485,6 +1525,7 @@ def refill_replay(replay: Replay, state: dict[str, Any]) -> None:
     by_env = by_age.reshape(-1, state["stride"]).T.ravel()  # each env's history, end to end
     dealt = by_env[len(by_env) % replay.stride :].reshape(replay.stride, -1)
     slots = torch.from_numpy(dealt.T.ravel()[-replay.size :])
+    state = {"strayed": torch.ones_like(state["real"])} | state  # an older file does not say
     for name, column in replay_columns(replay).items():
         for part, source in zip(column.split(1024), slots.split(1024), strict=False):
             part[: len(source)] = state[name][source]  # in parts, to need no second replay
@@ -1786,6 +1827,8 @@ class Run:
         self.saved = load_source(args)
         self.envs.spaces = fit_spaces(self.envs, args, self.saved)
         check_sizes(args, self.envs.spaces)
+        if self.envs.spaces.has_frames and args.learning_rate is Args.learning_rate:  # not given
+            self.args = replace(args, learning_rate=5e-4)  # longer steps kill convolutions' units
         self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
         early = args.eval_env_kwargs or args.vector_mode == "async"  # a later fork pins memory
         self.eval_envs = self.open_eval_envs() if early and args.eval_episodes else None

@@ -74,11 +74,11 @@ class Hyperparameters:
     reward_to_go: bool = True  # credit an action with what followed it, not its whole episode
     baseline: bool = True  # compare each return with the other episodes'; needs 2 envs or more
     ent_coef: float = 0.0  # weight of the entropy bonus
-    learning_rate: float = 1e-2  # Adam's step size
+    learning_rate: float = 1e-2  # Adam's step size; 5e-4 for frames
     anneal_lr: bool = True  # lower it linearly to 0 over the run
     max_grad_norm: float = 0.5  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the actor
-    normalize_obs: bool = True  # standardise vector observations by running statistics
+    normalize_obs: bool = True  # standardise vectors and frames by running statistics
 
     def check(self) -> None:
         check_range(self, 0, 1, "gamma")
@@ -93,13 +93,19 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
         # Steps are few and large, so Adam's usual momentum would carry the policy too far.
         optimizer = Adam(agent.parameters(), args.learning_rate, args.max_grad_norm, momentum=0.5)
         run.begin(optimizer=optimizer)
+        searching = args.baseline and envs.count > 1 and not (args.resume or args.init_from)
 
         while run.going():
             rate_factor = run.rate_factor()
             batch = collect(agent, envs, args)
             losses = update(agent, optimizer, batch, args, rate_factor)
             agent.encoder.observe(batch.obs)  # only now: the gradient is of the policy that played
-            run.end_turn(losses | {"learning_rate": optimizer.rate * rate_factor})
+            # Until two episodes differ there is no gradient to follow, so try another policy.
+            searching = searching and bool(batch.weight.abs().max() < 0.1)
+            if searching:
+                *_, output_weight, _ = agent.actor.parameters()
+                nn.init.orthogonal_(output_weight)
+            run.end_turn(losses | _spread(agent) | {"learning_rate": optimizer.rate * rate_factor})
         return run.finish()
 
 
@@ -154,6 +160,12 @@ def update(
 def policy_gradient_loss(log_prob: Tensor, weight: Tensor) -> Tensor:
     """A loss whose descent makes each action [B] more likely in proportion to its weight [B]."""
     return -(log_prob * weight).mean()
+
+
+def _spread(agent: Agent) -> dict[str, Tensor]:
+    """A Gaussian policy's standard deviation, in units where the bounds are -1 and 1."""
+    head = agent.head
+    return {"action_std": head.log_std.detach().exp().mean()} if isinstance(head, Gaussian) else {}
 
 
 class Batch(NamedTuple):
@@ -255,7 +267,7 @@ class Gaussian(nn.Module):
 # ==================================================================================================
 # The algorithm ends here. Next: Flags, Network parts, Spaces, Envs, Files, Playing a policy and
 # The run. It is plumbing, but for what also shapes learning: Network parts (first weights, input
-# scaling, the optimiser), STEP_CAP, MAX_JOINT, tunes_a_box_clone and Run.rate_factor.
+# scaling, the optimiser), STEP_CAP, MAX_JOINT, tunes_a_box_clone and Run's learning rate.
 # ==================================================================================================
 
 FORMAT_VERSION = 1
@@ -389,7 +401,7 @@ def check_run_flags(args: Args) -> None:
         value = getattr(args, name)
         if hint in (int, int | None) and value is not None:  # Python callers write 1e6 too
             require(float(value).is_integer(), f"{flag(name)} must be a whole number: {value}")
-            setattr(args, name, int(value))
+            setattr(args, name, value if isinstance(value, int) else int(value))
         elif get_origin(hint) is Literal:
             require(value in hint.__args__, f"{flag(name)} must be one of {hint.__args__}")
         elif get_origin(hint) is dict:
@@ -546,13 +558,14 @@ class Encoder(nn.Module):
         super().__init__()
         self.size = spaces.vector_size
         self.moments = Moments(self.size, leeway=0.7) if normalize and self.size else None
-        self.cnn = None
+        self.cnn = self.pixels = None
         if spaces.image_shape[0]:
             self.cnn, width = make_cnn(spaces.image_shape)
             self.size += width
-            # Boards hold small codes, which a division by 255 would all but erase.
-            pixels = spaces.has_frames and not spaces.board
-            self.brightest = nn.Buffer(torch.tensor(255.0 if pixels else 1.0))
+            frames = spaces.has_frames and not spaces.board  # a board holds small codes
+            self.brightest = nn.Buffer(torch.tensor(255.0 if frames else 1.0))  # the divisor
+            if frames and normalize and spaces.description.get("centred"):
+                self.pixels = Moments(*spaces.image_shape, leeway=0.02)
 
     def forward(self, obs: Obs) -> Tensor:
         moments = self.moments
@@ -560,16 +573,18 @@ class Encoder(nn.Module):
         if self.cnn is None:
             return vector
         image = obs.image.to(torch.float32, copy=True, memory_format=torch.channels_last)  # faster
+        image = image if self.pixels is None else image.sub_(self.pixels.mean)  # what stands out
         return torch.cat([vector, self.cnn(image.div_(self.brightest))], dim=1)
 
     def observe(self, obs: Obs) -> None:
         """Adapt the scaling to these observations. Nothing else changes it."""
         if self.moments is not None:
             self.moments.observe(obs.vector)
-        if self.cnn is not None:
-            self.brightest.clamp_(min=obs.image.amax().float()).clamp_(
-                min=-obs.image.amin().float()
-            )
+        if self.pixels is not None:  # one spread for all: a pixel's own would blow up its noise
+            self.pixels.observe(obs.image[:: 1 + len(obs.image) // 257].float())
+            self.brightest.copy_(self.pixels.std.square().mean().sqrt().clamp(min=0.01))
+        elif self.cnn is not None:
+            self.brightest.clamp_(min=torch.stack(obs.image.aminmax()).float().abs().max())
 
 
 class Adam(nn.Module):
@@ -583,6 +598,7 @@ class Adam(nn.Module):
     ) -> None:
         super().__init__()
         self.rate, self.max_grad_norm, self.momentum = rate, max_grad_norm, momentum
+        self.beta2 = 0.999  # the decay of the mean squared gradient
         self.params: list[Tensor] = []
         used = []
         for weight in filter(lambda weight: weight.requires_grad, parameters):
@@ -610,8 +626,8 @@ class Adam(nn.Module):
     def descend(self, grad: Tensor, rate: float) -> None:
         state: Any = {"exp_avgs": [self.mean], "exp_avg_sqs": [self.square]}
         state |= {"max_exp_avg_sqs": [], "state_steps": [self.steps]}
-        rule: Any = {"beta1": self.momentum, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
-        rule |= {"amsgrad": False, "maximize": False}
+        rule: Any = {"beta1": self.momentum, "beta2": self.beta2, "eps": 1e-8}
+        rule |= {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
         adam([self.weights], [grad], lr=rate, fused=True, **state, **rule)
 
     def state_dict(self, *_: Any, **__: Any) -> Any:
@@ -798,11 +814,12 @@ class Spaces:
             "factored": len(leaf.sizes) > 1 and math.prod(leaf.sizes) > MAX_JOINT,
             "board": len(solid) == 1 and is_board(reduce(getitem, solid[0].path, observation)),
         }
-        return cls(description)
+        return cls(description | {"centred": True})  # older networks take frames as they come
 
     def like(self, description: dict[str, Any]) -> Spaces:
         """These spaces, laid out for a network that was built for that description."""
-        return Spaces(self.description | {x: description.get(x) for x in ("factored", "board")})
+        layout = {key: description.get(key) for key in ("factored", "board", "centred")}
+        return Spaces(self.description | layout)
 
     def joint(self) -> Spaces:
         """These spaces, with an output for each combination of actions."""
@@ -1285,8 +1302,8 @@ def load(path: Path, any_algorithm: bool = False) -> dict[str, Any]:
     require(version <= FORMAT_VERSION, f"{path} has the newer format_version {version}: update")
     require(saved.keys() >= {"args", "spaces", "weights"}, f"{path} is not a policy: no weights")
     require(any_algorithm or algorithm == ALGORITHM, f"{path} is from {algorithm}: use that script")
-    saved["args"] = {"scale_rewards": False, "critic_boost": 1.0} | saved["args"]  # as in 0.1.0
-    return saved
+    before_these_flags = {"scale_rewards": False, "critic_boost": 1.0, "own_streams": False}
+    return saved | {"args": before_these_flags | saved["args"]}
 
 
 def load_source(args: Args) -> dict[str, Any]:
@@ -1634,6 +1651,8 @@ class Run:
         self.saved = load_source(args)
         self.envs.spaces = fit_spaces(self.envs, args, self.saved)
         check_sizes(args, self.envs.spaces)
+        if self.envs.spaces.has_frames and args.learning_rate is Args.learning_rate:  # not given
+            self.args = replace(args, learning_rate=5e-4)  # longer steps kill convolutions' units
         self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
         early = args.eval_env_kwargs or args.vector_mode == "async"  # a later fork pins memory
         self.eval_envs = self.open_eval_envs() if early and args.eval_episodes else None

@@ -75,11 +75,11 @@ class Hyperparameters:
     gamma: float = 0.99  # discount per step
     gae_lambda: float = 0.95  # 0: one-step advantages; 1: Monte Carlo
     ent_coef: float = 0.0  # weight of the entropy bonus
-    learning_rate: float = 3e-3  # Adam's step size
+    learning_rate: float = 3e-3  # Adam's step size; 5e-4 for frames
     anneal_lr: bool = True  # lower it linearly to 0 over the run
     max_grad_norm: float = 0.5  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the actor and of the critic
-    normalize_obs: bool = True  # standardise vector observations by running statistics
+    normalize_obs: bool = True  # standardise vectors and frames by running statistics
     scale_rewards: bool = True  # let the critic work in standardised units, whatever the rewards
 
     def check(self) -> None:
@@ -105,6 +105,7 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
                 agent.critic.rescale(batch.returns, batch.advantage)
             losses = update(agent, optimizer, critic_optimizer, batch, args, rate_factor)
             agent.encoder.observe(batch.obs)  # only now: the gradient is of the policy that played
+            losses |= _health(agent, batch)
             run.end_turn(losses | {"learning_rate": optimizer.rate * rate_factor})
         return run.finish()
 
@@ -125,6 +126,13 @@ def collect(agent: Agent, envs: Envs, args: Args) -> Batch:
     features = agent.encoder(obs)
     value = agent.critic(features).view(-1, envs.count)
     advantage = gae(reward, value, terminated, ended, args.gamma, args.gae_lambda)
+    # Many whole episodes, or a run's first rollout, show if the critic does far worse than none.
+    # It was then fitted to rewards that are gone: a penalty that is now avoided, or another run's.
+    if args.scale_rewards and (ended.sum() >= 30 or envs.steps == real.sum()):
+        unaided = gae(reward, 0 * value, terminated, ended, args.gamma, args.gae_lambda)
+        if 0 < 3 * unaided[real].norm() < advantage[real].norm():
+            agent.critic._forget()
+            advantage, value = unaided, 0 * value
     returns = advantage + value[:-1]
 
     keep = real.flatten().nonzero().squeeze(1)  # a step that only resets an env teaches nothing
@@ -174,9 +182,18 @@ def policy_gradient_loss(log_prob: Tensor, weight: Tensor) -> Tensor:
 
 
 def scaled_advantage(batch: Batch, critic: Critic, args: Args) -> Tensor:
-    """Advantages [B] of size 1, or less once the returns are all alike and leave only noise."""
+    """Advantages [B] of size 1, or down to 0.2 as the returns grow alike and leave only noise."""
     narrowing = batch.returns.std(correction=0) / critic.returns.std  # against the run so far
-    return standardize(batch.advantage) * (narrowing.clamp(max=1) if args.scale_rewards else 1)
+    return standardize(batch.advantage) * (narrowing.clamp(0.2, 1) if args.scale_rewards else 1)
+
+
+def _health(agent: Agent, batch: Batch) -> dict[str, Tensor]:
+    """The share of the returns' variance that the critic foresaw, and a Gaussian's spread."""
+    errors, returns = (x.double().var(correction=0) for x in (batch.advantage, batch.returns))
+    logged = {"explained_variance": torch.where(returns > 0, 1 - errors / returns, 0)}
+    if isinstance(agent.head, Gaussian):
+        logged["action_std"] = agent.head.log_std.detach().exp().mean()
+    return logged
 
 
 def standardize(values: Tensor) -> Tensor:
@@ -308,11 +325,16 @@ class Critic(nn.Module):
         for parameter in self.net[-1].parameters():  # the new unit must not change any value
             parameter.mul_(old_std / self.returns.std)
 
+    def _forget(self) -> None:
+        """Make every value 0, and let the next returns set the unit anew."""
+        for tensor in (self.level, self.returns.count, *self.net[-1].parameters()):
+            tensor.detach().zero_()
+
 
 # ==================================================================================================
 # The algorithm ends here. Next: Flags, Network parts, Spaces, Envs, Files, Playing a policy and
 # The run. It is plumbing, but for what also shapes learning: Network parts (first weights, input
-# scaling, the optimiser), STEP_CAP, MAX_JOINT, tunes_a_box_clone and Run.rate_factor.
+# scaling, the optimiser), STEP_CAP, MAX_JOINT, tunes_a_box_clone and Run's learning rate.
 # ==================================================================================================
 
 FORMAT_VERSION = 1
@@ -446,7 +468,7 @@ def check_run_flags(args: Args) -> None:
         value = getattr(args, name)
         if hint in (int, int | None) and value is not None:  # Python callers write 1e6 too
             require(float(value).is_integer(), f"{flag(name)} must be a whole number: {value}")
-            setattr(args, name, int(value))
+            setattr(args, name, value if isinstance(value, int) else int(value))
         elif get_origin(hint) is Literal:
             require(value in hint.__args__, f"{flag(name)} must be one of {hint.__args__}")
         elif get_origin(hint) is dict:
@@ -603,13 +625,14 @@ class Encoder(nn.Module):
         super().__init__()
         self.size = spaces.vector_size
         self.moments = Moments(self.size, leeway=0.7) if normalize and self.size else None
-        self.cnn = None
+        self.cnn = self.pixels = None
         if spaces.image_shape[0]:
             self.cnn, width = make_cnn(spaces.image_shape)
             self.size += width
-            # Boards hold small codes, which a division by 255 would all but erase.
-            pixels = spaces.has_frames and not spaces.board
-            self.brightest = nn.Buffer(torch.tensor(255.0 if pixels else 1.0))
+            frames = spaces.has_frames and not spaces.board  # a board holds small codes
+            self.brightest = nn.Buffer(torch.tensor(255.0 if frames else 1.0))  # the divisor
+            if frames and normalize and spaces.description.get("centred"):
+                self.pixels = Moments(*spaces.image_shape, leeway=0.02)
 
     def forward(self, obs: Obs) -> Tensor:
         moments = self.moments
@@ -617,16 +640,18 @@ class Encoder(nn.Module):
         if self.cnn is None:
             return vector
         image = obs.image.to(torch.float32, copy=True, memory_format=torch.channels_last)  # faster
+        image = image if self.pixels is None else image.sub_(self.pixels.mean)  # what stands out
         return torch.cat([vector, self.cnn(image.div_(self.brightest))], dim=1)
 
     def observe(self, obs: Obs) -> None:
         """Adapt the scaling to these observations. Nothing else changes it."""
         if self.moments is not None:
             self.moments.observe(obs.vector)
-        if self.cnn is not None:
-            self.brightest.clamp_(min=obs.image.amax().float()).clamp_(
-                min=-obs.image.amin().float()
-            )
+        if self.pixels is not None:  # one spread for all: a pixel's own would blow up its noise
+            self.pixels.observe(obs.image[:: 1 + len(obs.image) // 257].float())
+            self.brightest.copy_(self.pixels.std.square().mean().sqrt().clamp(min=0.01))
+        elif self.cnn is not None:
+            self.brightest.clamp_(min=torch.stack(obs.image.aminmax()).float().abs().max())
 
 
 class Adam(nn.Module):
@@ -640,6 +665,7 @@ class Adam(nn.Module):
     ) -> None:
         super().__init__()
         self.rate, self.max_grad_norm, self.momentum = rate, max_grad_norm, momentum
+        self.beta2 = 0.999  # the decay of the mean squared gradient
         self.params: list[Tensor] = []
         used = []
         for weight in filter(lambda weight: weight.requires_grad, parameters):
@@ -667,8 +693,8 @@ class Adam(nn.Module):
     def descend(self, grad: Tensor, rate: float) -> None:
         state: Any = {"exp_avgs": [self.mean], "exp_avg_sqs": [self.square]}
         state |= {"max_exp_avg_sqs": [], "state_steps": [self.steps]}
-        rule: Any = {"beta1": self.momentum, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
-        rule |= {"amsgrad": False, "maximize": False}
+        rule: Any = {"beta1": self.momentum, "beta2": self.beta2, "eps": 1e-8}
+        rule |= {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
         adam([self.weights], [grad], lr=rate, fused=True, **state, **rule)
 
     def state_dict(self, *_: Any, **__: Any) -> Any:
@@ -855,11 +881,12 @@ class Spaces:
             "factored": len(leaf.sizes) > 1 and math.prod(leaf.sizes) > MAX_JOINT,
             "board": len(solid) == 1 and is_board(reduce(getitem, solid[0].path, observation)),
         }
-        return cls(description)
+        return cls(description | {"centred": True})  # older networks take frames as they come
 
     def like(self, description: dict[str, Any]) -> Spaces:
         """These spaces, laid out for a network that was built for that description."""
-        return Spaces(self.description | {x: description.get(x) for x in ("factored", "board")})
+        layout = {key: description.get(key) for key in ("factored", "board", "centred")}
+        return Spaces(self.description | layout)
 
     def joint(self) -> Spaces:
         """These spaces, with an output for each combination of actions."""
@@ -1342,8 +1369,8 @@ def load(path: Path, any_algorithm: bool = False) -> dict[str, Any]:
     require(version <= FORMAT_VERSION, f"{path} has the newer format_version {version}: update")
     require(saved.keys() >= {"args", "spaces", "weights"}, f"{path} is not a policy: no weights")
     require(any_algorithm or algorithm == ALGORITHM, f"{path} is from {algorithm}: use that script")
-    saved["args"] = {"scale_rewards": False, "critic_boost": 1.0} | saved["args"]  # as in 0.1.0
-    return saved
+    before_these_flags = {"scale_rewards": False, "critic_boost": 1.0, "own_streams": False}
+    return saved | {"args": before_these_flags | saved["args"]}
 
 
 def load_source(args: Args) -> dict[str, Any]:
@@ -1691,6 +1718,8 @@ class Run:
         self.saved = load_source(args)
         self.envs.spaces = fit_spaces(self.envs, args, self.saved)
         check_sizes(args, self.envs.spaces)
+        if self.envs.spaces.has_frames and args.learning_rate is Args.learning_rate:  # not given
+            self.args = replace(args, learning_rate=5e-4)  # longer steps kill convolutions' units
         self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
         early = args.eval_env_kwargs or args.vector_mode == "async"  # a later fork pins memory
         self.eval_envs = self.open_eval_envs() if early and args.eval_episodes else None

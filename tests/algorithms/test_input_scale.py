@@ -28,9 +28,25 @@ def test_standardised_vectors_are_clipped_at_ten(script, normalize, expected):
 
 
 @over(EACH_NETWORK)
+@pytest.mark.parametrize("bright", [1, 200])
+def test_frames_lose_their_background_and_have_a_spread_of_one(script, bright):
+    agent, spaces = agent_for(script, Box(0, 255, (36, 36, 1), np.uint8))
+    pixels = np.zeros((2, 36, 36, 1), np.uint8)
+    pixels[0, :9] = pixels[:, -1] = bright  # a quarter of the frame blinks, and one row stays lit
+    obs, seen = spaces.encode(pixels, None, (2,)), []
+    agent.encoder.observe(obs)
+    agent.encoder.cnn.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone()))
+    agent.act(obs)
+    assert seen[0].unique().tolist() == pytest.approx([-2, 0, 2], abs=0.001)
+    assert not seen[0][:, :, 9:].any()
+
+
+@over(EACH_NETWORK)
 @pytest.mark.parametrize(("side", "unit"), [(36, 255), (4, 8)], ids=["frame", "board"])
 def test_frames_are_divided_by_255_and_boards_by_their_largest_value(script, side, unit):
-    agent, spaces = agent_for(script, Box(0, 255, (side, side, 3), np.uint8))
+    """Frames, that is, under --no-normalize-obs."""
+    space = Box(0, 255, (side, side, 3), np.uint8)
+    agent, spaces = agent_for(script, space, normalize_obs=side == 4)
     pixels = np.zeros((1, side, side, 3), np.uint8)
     pixels[0, 0, :2, 0] = 2, 8
     obs, seen = spaces.encode(pixels, None, (1,)), []

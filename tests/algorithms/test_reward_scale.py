@@ -101,7 +101,7 @@ def test_a_plain_reward_after_vanishing_ones_does_not_overflow(script):
 
 
 @over(ACTOR_CRITICS)
-@pytest.mark.parametrize(("spread", "size"), [(50.0, 1.0), (10.0, 1.0), (0.1, 0.01)])
+@pytest.mark.parametrize(("spread", "size"), [(50.0, 1.0), (10.0, 1.0), (3.0, 0.3), (0.1, 0.2)])
 def test_advantages_shrink_only_with_the_spread_of_the_rollouts_returns(script, spread, size):
     """Small advantages beside widely spread returns are a signal, and keep their full size."""
     critic, signs = script.Critic(1, ()), torch.tensor([1.0, -1.0])

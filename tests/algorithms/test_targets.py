@@ -101,6 +101,7 @@ def check_counter_batch(batch, n, limit):
 def test_a_wrapped_replay_gives_only_real_pairs(script, n, monkeypatch):
     calls = spy(monkeypatch, script, "update")
     flags = {"buffer_size": 50, "num_envs": 3, "gamma": 0.5, "n_step": n, "total_timesteps": 400}
+    flags |= {"start_e": 0, "end_e": 0, "learning_starts": 0}  # a random action ends a window
     script.train(small(script, max_episode_steps=4, **flags), Counter)
     whole = [check_counter_batch(batch, n, 4) for batch in batches_of(script, calls)]
     assert np.mean(whole) > 0.8  # only windows that reach the newest step are shorter
@@ -194,7 +195,7 @@ def test_double_dqn_overestimates_less():
         assert single > 1.5 and abs(double) < 0.75 * single  # every true value is 0
 
 
-def test_noise_is_fresh_and_independent_in_every_pass(monkeypatch):
+def test_noise_is_fresh_and_independent_in_every_row_of_an_update(monkeypatch):
     draws = spy(monkeypatch, torch, "randn")
     original, per_update = dueling_noisy_dqn.update, []
 
@@ -206,8 +207,9 @@ def test_noise_is_fresh_and_independent_in_every_pass(monkeypatch):
 
     monkeypatch.setattr(dueling_noisy_dqn, "update", update)
     dueling_noisy_dqn.train(small(dueling_noisy_dqn, hidden_sizes=(8, 8)))
-    assert {len(noises) for noises in per_update} == {3 * 3}  # three passes, three noisy layers
-    firsts = [noise[0, 0].item() for noises in per_update for noise in noises]
+    assert {len(noises) for noises in per_update} == {4}  # two noisy layers in each stream
+    assert {len(noise) for noises in per_update for noise in noises} == {16}
+    firsts = [tuple(row[:3].tolist()) for noises in per_update for x in noises for row in x]
     assert len(set(firsts)) == len(firsts)
 
 

@@ -89,7 +89,9 @@ def test_gamma_weighs_later_rewards_in_reinforce(monkeypatch):
 @over(Q_LEARNERS)
 @pytest.mark.parametrize("n_step", [1, 2])
 def test_n_step_and_gamma_set_how_far_a_target_looks(script, n_step, monkeypatch):
-    batch, starts = first_batch(script, monkeypatch, gamma=0.5, n_step=n_step, batch_size=64)
+    greedy = {"start_e": 0, "end_e": 0, "sigma0": 0, "learning_starts": 0}
+    flags = {"gamma": 0.5, "n_step": n_step, "batch_size": 64}
+    batch, starts = first_batch(script, monkeypatch, **flags | greedy)
     assert batch.next_obs.vector[starts].max() == n_step
     assert batch.discount[starts].min() == 0.5**n_step
 

@@ -63,6 +63,7 @@ class Pair:
         flags = MATCHING | flags
         self.args = tiny(script, env_id=toy(Wander, 3, action_space=space), num_envs=6, **flags)
         known = {field.name for field in fields(self.twin.Args)}
+        flags |= {"own_streams": False}  # the minimal script's streams share their hidden layers
         self.twin_args = self.twin.Args(**{key: flags[key] for key in flags.keys() & known})
         self.script, self.spaces = script, self.twin.Spaces.of(Wander.observation_space, space)
         self.agent, self.twin_agent = self.new_agents()
@@ -211,6 +212,9 @@ def replay_noise(monkeypatch):
 def test_q_learners(script, monkeypatch):
     pair = Pair(script, Discrete(3), monkeypatch)
     target, twin_target = pair.new_agents()
+    if "noisy" in script.__name__:  # by design, only the minimal one draws once for each pass
+        for network in (pair.twin_agent, twin_target):
+            network.forward = lambda obs, draws=0, forward=network.forward: forward(obs, 1)
     transitions = script.play(pair.agent, pair.args)
     steps = [next(transitions) for _ in range(8)]
     batch = script.Batch(*map(torch.cat, zip(*steps, strict=True)))

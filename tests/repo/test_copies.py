@@ -13,12 +13,12 @@ import tomllib
 from collections import defaultdict
 
 import pytest
-from scripts import ACTOR_CRITICS, ALL, LEARNERS, Q_LEARNERS, ROOT
+from scripts import ACTOR_CRITICS, ALL, LEARNERS, POLICY_GRADIENTS, Q_LEARNERS, ROOT
 
 # The names that may differ: why, and the groups of scripts in which they still must not.
 EXEMPT = {
     "ALGORITHM": ("names the script", []),
-    "NETWORK": ("each family has its own network flags", [Q_LEARNERS, ["reinforce", "vpg", "ppo"]]),
+    "NETWORK": ("each has its own network flags", [["dqn", "double_dqn"], POLICY_GRADIENTS]),
     "ILLEGAL": ("a value or a logit", [Q_LEARNERS, ["reinforce", "vpg", "ppo", "bc"]]),
     "MAX_JOINT": ("Q-values do not factor", [Q_LEARNERS, ["reinforce", "vpg", "ppo", "bc"]]),
     "fit_spaces": ("the same reason", [Q_LEARNERS, ["reinforce", "vpg", "ppo", "bc"]]),
@@ -29,7 +29,8 @@ EXEMPT = {
     "td_target": ("the idea of Double DQN", [["double_dqn", "dueling_noisy_dqn"]]),
     "collect": ("fills each script's own Batch", []),
     "update": ("the learning rule", []),
-    "train": ("the algorithm's loop", [Q_LEARNERS]),
+    "train": ("the algorithm's loop", [["dqn", "double_dqn"]]),
+    "explore": ("by epsilon, or by noise as well", [["dqn", "double_dqn"]]),
     "Run": ("bc.py counts epochs, not env steps", [LEARNERS]),
 }
 
@@ -108,5 +109,5 @@ def test_each_script_imports_only_what_its_header_declares():
 def test_the_algorithm_comes_first():
     for source in read_sources().values():
         spans = definitions(source)
-        assert spans["train"].start < 110
+        assert spans["train"].start < 115
         assert spans["Args"].start > source[: source.index("# =====")].count("\n")

@@ -1,0 +1,68 @@
+"""Some defaults follow the budget or the kind of observation. A flag that is given never does."""
+
+import json
+from functools import partial
+
+import numpy as np
+import pytest
+from awkward_envs import Gives
+from gymnasium.spaces import Box
+from scripts import ANY_Q_LEARNER, EACH_LEARNER_FAMILY, over
+
+import dqn
+import ppo
+
+COUNTS = ("num_envs", "learning_starts", "train_frequency", "target_network_frequency")
+FRAME, BOARD = Box(0, 255, (36, 36, 1), np.uint8), Box(0, 1, (4, 4, 2), bool)
+
+
+@pytest.mark.parametrize(
+    ("budget", "counts"),
+    [(1e6, [32, 2000, 64, 128]), (25_000, [16, 1000, 32, 64]), (0, [2, 125, 4, 8])],
+)
+def test_q_learnings_counts_shrink_with_the_root_of_a_short_budget(budget, counts):
+    for args in (dqn.Args(budget), dqn.parse_args(["--total-timesteps", str(budget)])):
+        assert [getattr(args, name) for name in COUNTS] == counts
+
+
+@pytest.mark.parametrize(("budget", "envs"), [(1e6, 32), (16_250, 8), (10, 2)])
+def test_ppo_takes_fewer_envs_in_a_short_run(budget, envs):
+    assert ppo.Args(total_timesteps=budget).num_envs == envs
+
+
+@over(EACH_LEARNER_FAMILY)
+def test_a_given_count_stays_even_if_it_equals_the_default(script):
+    assert script.Args(total_timesteps=100, num_envs=32).num_envs == 32
+    assert script.parse_args(["--total-timesteps", "100", "--num-envs", "32"]).num_envs == 32
+
+
+@over(EACH_LEARNER_FAMILY)
+@pytest.mark.parametrize("given", [{}, {"num_envs": 32}])
+def test_a_resumed_run_keeps_its_counts_under_a_new_budget(script, given):
+    first = script.Args(total_timesteps=0, eval_episodes=0, run_dir="run", **given)
+    script.train(first)
+    resumed = script.Args(resume="run", total_timesteps=20_000)
+    assert script.with_saved_flags(resumed).num_envs == first.num_envs
+    typed = script.parse_args(["--resume", "run", "--total-timesteps", "2e4"])
+    assert typed.num_envs == first.num_envs
+
+
+def flags_used(script, space, *words):
+    args = script.parse_args(["--total-timesteps", "0", "--eval-episodes", "0", *words])
+    folder = script.train(args, partial(Gives, space, space.high)).run_dir
+    return json.loads((folder / "args.json").read_text())
+
+
+@over(ANY_Q_LEARNER)
+def test_images_get_returns_of_one_step(script):
+    assert flags_used(script, Box(0, 1, (3,)))["n_step"] == 5
+    assert flags_used(script, BOARD)["n_step"] == 1
+    assert flags_used(script, BOARD, "--n-step", "5")["n_step"] == 5
+
+
+@over(EACH_LEARNER_FAMILY)
+def test_frames_get_a_lower_rate(script):
+    usual = script.Args().learning_rate
+    assert flags_used(script, BOARD)["learning_rate"] == usual
+    assert flags_used(script, FRAME)["learning_rate"] == 5e-4
+    assert flags_used(script, FRAME, "--learning-rate", str(usual))["learning_rate"] == usual
