@@ -89,8 +89,13 @@ class Graph(nn.Module):
                 images.append(self.channels_first(value, leaf.shape))
         vector = torch.cat(vectors, 1) if vectors else torch.zeros(rows, 0)
         image = torch.cat(images, 1) if images else torch.zeros(rows, 0, 0, 0)
-        action = self.decode(self.agent.act(self.script.Obs(vector, image, legal)))
+        action = self.decode(self.choose(self.script.Obs(vector, image, legal)))
         return action.reshape(rows, *self.spaces.action.shape).to(self.dtype)
+
+    def choose(self, obs: Any) -> Tensor:
+        if hasattr(self.agent, "epsilon"):  # a DQN's act keeps a list, which fixes the batch size
+            return self.script.rule_out(self.agent(obs), obs.mask).argmax(dim=1)
+        return self.agent.act(obs)
 
     def legal(self, mask: Tensor, per_dimension: bool) -> Tensor:
         if per_dimension and not self.spaces.factored:

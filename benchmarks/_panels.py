@@ -51,6 +51,8 @@ def finish(axes: Axes, key: str, logs: list[Log]) -> None:
         axes.text(0.5, 0.5, "no value", transform=axes.transAxes, ha="center", color="grey")
     elif "return" not in key and key != "learning_rate" and 0 < 1000 * values.min() < values.max():
         axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")  # the default needs math text, which is off
+        axes.minorticks_off()
     axes.set_xlim(left=0)
     axes.set_xlabel(" or ".join(sorted({log.clock for log in logs if key in log.keys})))
 

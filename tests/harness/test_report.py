@@ -67,6 +67,12 @@ def test_a_run_that_is_going_is_drawn_with_the_users_own_numbers(figures):
     assert (row["status"], row["return"], row["steps"]) == ("unfinished", "", "3")
 
 
+def test_a_loss_that_falls_manyfold_gets_a_readable_log_axis(figures):
+    write_log("a", {"step": 1, "loss": 2}, {"step": 2, "loss": 1e-4})
+    assert report.main(["a"]) == 0
+    assert {"0.001", "0.1"} <= {tick.get_text() for tick in figures(0)["loss"].get_yticklabels()}
+
+
 def test_runs_take_labels_keys_and_a_place(figures):
     write_log("a", {"epoch": 1, "loss": 2, "seconds": 1})
     write_log("b", {"epoch": 1, "loss": 3, "seconds": 1})
@@ -130,5 +136,5 @@ def test_the_list_has_a_line_for_each_command(capsys):
     listed = {line.split()[0] for line in capsys.readouterr().out.splitlines()[2:]}
     sources = {path.stem: path.read_text() for path in (ROOT / "benchmarks").glob("[a-z]*.py")}
     commands = {name for name, text in sources.items() if '__name__ == "__main__"' in text}
-    assert listed >= commands - {"peer_runs", "warm"}  # other commands start these
+    assert listed == commands - {"peer_runs", "warm"}  # other commands start these
     assert "benchmarks.check" in refusal(listing, capsys, "check")
