@@ -88,7 +88,7 @@ class Hyperparameters:
     exploration_fraction: float = 0.2  # share of the run over which epsilon falls
     loss: Literal["mse", "huber"] = "mse"  # penalty on the TD error
     optimizer: Literal["adam", "rmsprop"] = "adam"  # rule for the gradient step
-    learning_rate: float = 5e-3  # the optimiser's step size; 5e-4 for frames
+    learning_rate: float = 5e-3  # the optimiser's step size; 1e-3 for frames
     anneal_lr: bool = True  # lower it linearly to 0 over the run
     max_grad_norm: float = 10.0  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the Q-network
@@ -148,7 +148,7 @@ def explore(agent: Agent, envs: Envs, replay: Replay, args: Args) -> None:
     played = []
     while envs.steps < min(next_update, args.total_timesteps):
         action = agent.act(envs.obs, explore=True).cpu()
-        played.append((action, envs.step(action), agent.at_random))
+        played.append((action, envs.step(action), agent.at_random or False))
     for action, step, strayed in played:
         replay.add(action, step, strayed)
 
@@ -331,11 +331,10 @@ class Agent(nn.Module):
     @torch.inference_mode()
     def act(self, obs: Obs, explore: bool = False) -> Tensor:
         """The best legal action [B]; when exploring, a random legal one with chance epsilon."""
-        count = obs.mask.shape[0]
-        self.at_random = [False] * count  # for each row, whether epsilon chose its action
+        self.at_random = []  # for each row, whether epsilon chose its action
         if explore and self.epsilon:
-            self.at_random = [draw < self.epsilon for draw in torch.rand(count).tolist()]
-        if all(self.at_random):
+            self.at_random = [draw < self.epsilon for draw in torch.rand(len(obs.mask)).tolist()]
+        if self.at_random and all(self.at_random):
             q = torch.rand_like(obs.mask, dtype=torch.float32)  # any legal action may be best
         else:
             q = self(obs)
@@ -1768,7 +1767,7 @@ class Run:
         self.envs.spaces = fit_spaces(self.envs, args, self.saved)
         check_sizes(args, self.envs.spaces)
         if self.envs.spaces.has_frames and args.learning_rate is Args.learning_rate:  # not given
-            self.args = replace(args, learning_rate=5e-4)  # longer steps kill convolutions' units
+            self.args = replace(args, learning_rate=1e-3)  # longer steps kill convolutions' units
         self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
         early = args.eval_env_kwargs or args.vector_mode == "async"  # a later fork pins memory
         self.eval_envs = self.open_eval_envs() if early and args.eval_episodes else None

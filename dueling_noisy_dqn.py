@@ -79,19 +79,19 @@ class Hyperparameters:
     num_envs: int = _Auto(32)  # envs stepped side by side; fewer in a short run
     buffer_size: Count = 100_000  # steps that the replay holds
     batch_size: Count = 256  # transitions per update
-    learning_starts: Count = _Auto(2_000)  # env steps of play first; at most half of the run
+    learning_starts: Count = _Auto(4_000)  # env steps of play first; at most half of the run
     train_frequency: Count = _Auto(64)  # env steps per update; fewer in a short run
     target_network_frequency: Count = _Auto(128)  # env steps between moves of the target network
     tau: float = 0.25  # how far it moves each time; 1: a hard copy
     gamma: float = 0.99  # discount per step
     n_step: int = _Auto(5)  # the most rewards summed before a bootstrap; 1 for images
-    sigma0: float = 0.5  # first size of the noise on the weights
+    sigma0: float = 0.25  # first size of the noise on the weights; the paper has 0.5
     start_e: float = 1.0  # epsilon, the chance of a random action in half the envs, at the start
     end_e: float = 0.0  # epsilon after its fall
     exploration_fraction: float = 0.2  # share of the run over which epsilon falls
     loss: Literal["mse", "huber"] = "mse"  # penalty on the TD error
     optimizer: Literal["adam", "rmsprop"] = "adam"  # rule for the gradient step
-    learning_rate: float = 5e-3  # the optimiser's step size; 5e-4 for frames
+    learning_rate: float = 5e-3  # the optimiser's step size; 1e-3 for frames
     anneal_lr: bool = True  # lower it linearly to 0 over the run
     max_grad_norm: float = 10.0  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the Q-network
@@ -1828,7 +1828,7 @@ class Run:
         self.envs.spaces = fit_spaces(self.envs, args, self.saved)
         check_sizes(args, self.envs.spaces)
         if self.envs.spaces.has_frames and args.learning_rate is Args.learning_rate:  # not given
-            self.args = replace(args, learning_rate=5e-4)  # longer steps kill convolutions' units
+            self.args = replace(args, learning_rate=1e-3)  # longer steps kill convolutions' units
         self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
         early = args.eval_env_kwargs or args.vector_mode == "async"  # a later fork pins memory
         self.eval_envs = self.open_eval_envs() if early and args.eval_episodes else None

@@ -83,7 +83,7 @@ class Hyperparameters:
     ent_coef: float | None = None  # weight of the entropy bonus; by default 0.003, or 0 for Box
     vf_coef: float = 0.5  # weight of the value loss
     target_kl: float | None = None  # skip the remaining epochs once the policy has moved this far
-    learning_rate: float = 1.5e-3  # Adam's step size; 5e-4 for frames
+    learning_rate: float = 1.5e-3  # Adam's step size; 1e-3 for frames
     critic_boost: float = field(default=6.0, kw_only=True)  # multiplies the critic's step size
     anneal_lr: bool = True  # lower the learning rate linearly to 0 over the run
     max_grad_norm: float = 0.5  # clip the gradient to this norm; 0: never
@@ -1778,7 +1778,7 @@ class Run:
         self.envs.spaces = fit_spaces(self.envs, args, self.saved)
         check_sizes(args, self.envs.spaces)
         if self.envs.spaces.has_frames and args.learning_rate is Args.learning_rate:  # not given
-            self.args = replace(args, learning_rate=5e-4)  # longer steps kill convolutions' units
+            self.args = replace(args, learning_rate=1e-3)  # longer steps kill convolutions' units
         self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
         early = args.eval_env_kwargs or args.vector_mode == "async"  # a later fork pins memory
         self.eval_envs = self.open_eval_envs() if early and args.eval_episodes else None

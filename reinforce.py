@@ -74,7 +74,7 @@ class Hyperparameters:
     reward_to_go: bool = True  # credit an action with what followed it, not its whole episode
     baseline: bool = True  # compare each return with the other episodes'; needs 2 envs or more
     ent_coef: float = 0.0  # weight of the entropy bonus
-    learning_rate: float = 1e-2  # Adam's step size; 5e-4 for frames
+    learning_rate: float = 1e-2  # Adam's step size; 1e-3 for frames
     anneal_lr: bool = True  # lower it linearly to 0 over the run
     max_grad_norm: float = 0.5  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the actor
@@ -1652,7 +1652,7 @@ class Run:
         self.envs.spaces = fit_spaces(self.envs, args, self.saved)
         check_sizes(args, self.envs.spaces)
         if self.envs.spaces.has_frames and args.learning_rate is Args.learning_rate:  # not given
-            self.args = replace(args, learning_rate=5e-4)  # longer steps kill convolutions' units
+            self.args = replace(args, learning_rate=1e-3)  # longer steps kill convolutions' units
         self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
         early = args.eval_env_kwargs or args.vector_mode == "async"  # a later fork pins memory
         self.eval_envs = self.open_eval_envs() if early and args.eval_episodes else None

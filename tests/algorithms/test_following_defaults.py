@@ -64,5 +64,5 @@ def test_images_get_returns_of_one_step(script):
 def test_frames_get_a_lower_rate(script):
     usual = script.Args().learning_rate
     assert flags_used(script, BOARD)["learning_rate"] == usual
-    assert flags_used(script, FRAME)["learning_rate"] == 5e-4
+    assert flags_used(script, FRAME)["learning_rate"] == 1e-3
     assert flags_used(script, FRAME, "--learning-rate", str(usual))["learning_rate"] == usual
