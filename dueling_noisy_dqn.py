@@ -153,10 +153,11 @@ def explore(agent: Agent, envs: Envs, replay: Replay, args: Args) -> None:
     next_update = (envs.steps // args.train_frequency + 1) * args.train_frequency
     played = []
     while envs.steps < min(next_update, args.total_timesteps):
-        starting = torch.tensor(envs.lengths, device=envs.device) == 0
+        starting = torch.tensor(envs.lengths, device=envs.device) == 0  # one noise an episode
         action = agent.act(envs.obs, explore=True, redraw=starting).cpu()
-        strayed = (action != agent.act(envs.obs).cpu()).numpy()  # by epsilon or by the noise
-        played.append((action, envs.step(action), strayed))
+        strayed = action != agent.act(envs.obs).cpu()  # by epsilon or by the noise
+        strayed |= torch.rand(envs.count) < agent.epsilon  # early on, greedy is as bad as random
+        played.append((action, envs.step(action), strayed.numpy()))
     for action, step, strayed in played:
         replay.add(action, step, strayed)
 
@@ -388,17 +389,14 @@ class NoisyLinear(nn.Module):
         self.kept = torch.zeros(())
 
     def forward(self, x: Tensor, draws: int | Tensor) -> Tensor:
-        """Apply with fresh noise: 0 draws for none, 1 for the whole batch, or B for one a row.
-
-        If draws is a bool [B], only those rows draw anew: an env keeps its noise for an episode.
-        """
+        """Apply with fresh noise: 0 draws for none, 1 for the whole batch, or B for one a row."""
         count = len(draws) if isinstance(draws, Tensor) else draws
         if not count:
             return self.mu(x)
         sizes = [self.mu.in_features, self.mu.out_features]
         noise = torch.randn(count, sum(sizes), device=x.device)
         noise = noise.abs().sqrt().copysign(noise)  # the paper's f(x) = sign(x) * sqrt(|x|)
-        if isinstance(draws, Tensor):
+        if isinstance(draws, Tensor):  # a bool [B]: these rows draw anew, the others keep theirs
             noise = self.kept = torch.where(draws[:, None], noise, self.kept)
         noise_in, noise_out = noise.split_with_sizes(sizes, dim=1)
         # Scaling inputs and outputs equals scaling weight (i, j) by noise_out[i] * noise_in[j].

@@ -140,7 +140,7 @@ def examples(policy: Any, inputs: list[Input], rows: int) -> dict[str, Tensor]:
     for part in inputs:
         leaf, size = part.leaf, math.prod(part.leaf.shape)
         if leaf.kind == "real":
-            values = vector[:, column : column + size]
+            values: np.ndarray = vector[:, column : column + size]
             column += size
         elif leaf.kind == "choice":
             values = rng.integers(leaf.sizes, size=(rows, size)) + leaf.starts
@@ -176,7 +176,8 @@ def answer(policy: Any, inputs: list[Input], row: dict[str, np.ndarray]) -> np.n
             split = tuple(np.split(value, policy.spaces.offsets[1:]))
             mask = split if part.per_dimension else value
             continue
-        *keys, last = ("obs", *part.leaf.path)
+        path: list[Any] = ["obs", *part.leaf.path]
+        *keys, last = path
         place = nest
         for key in keys:
             place = place.setdefault(key, {})

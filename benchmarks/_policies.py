@@ -97,8 +97,8 @@ class Rule(Player):
         search_current_folder()
         with in_one_line(f"the rule {label} cannot be imported"):
             found = importlib.import_module(module.removesuffix(".py").replace("/", "."))
-        self.function: Any = getattr(found, name, None)
-        require(callable(self.function), f"{module} has no function {name}")
+        require(callable(getattr(found, name, None)), f"{module} has no function {name}")
+        self.function = getattr(found, name)
         self.takes_mask = "mask" in inspect.signature(self.function).parameters
         self.clipped = False
 

@@ -133,7 +133,7 @@ class _Tariff(_Naming):
     observation_space = Box(0, 1, (5,))
 
     def show(self) -> np.ndarray:
-        return np.float32([*np.eye(4)[super().show()], self.time / self.length])
+        return np.array([*np.eye(4)[super().show()], self.time / self.length], np.float32)
 
     def move(self, action: Any) -> tuple[float, bool]:
         return -10_000 + 1_000 * (action == self.cue), False
@@ -161,7 +161,7 @@ class _Gauges(_Naming):
 
     def show(self) -> np.ndarray:
         high, low = divmod(super().show(), 2)
-        return np.float32([1e-3 * low, 1e5 + 100 * high])
+        return np.array([1e-3 * low, 1e5 + 100 * high], np.float32)
 
 
 class _Casino(_Task):
@@ -198,7 +198,7 @@ class _Umbrella(_Task):
         self.umbrella = 0  # not yet chosen
 
     def show(self) -> np.ndarray:
-        return np.float32([self.rain, self.umbrella, self.time / self.length])
+        return np.array([self.rain, self.umbrella, self.time / self.length], np.float32)
 
     def move(self, action: Any) -> tuple[float, bool]:
         if self.time == 0:
@@ -248,7 +248,7 @@ class _Hills(_Task):
         self.place = self.np_random.uniform(-1, 1, 2)
 
     def show(self) -> np.ndarray:
-        return np.float32([*self.place, min(self.time, 1)])
+        return np.array([*self.place, min(self.time, 1)], np.float32)
 
     def move(self, action: Any) -> tuple[float, bool]:
         height = np.sin(3 * self.place).mean()
@@ -265,7 +265,7 @@ class _Thermostat(_Task):
 
     def show(self) -> np.ndarray:
         self.dial = self.np_random.uniform(-1, 1)
-        return np.float32([self.dial, self.time / self.length])
+        return np.array([self.dial, self.time / self.length], np.float32)
 
     def move(self, action: Any) -> tuple[float, bool]:
         return -abs(float(action[0]) - (50 + 40 * self.dial)) / 100, False
@@ -283,7 +283,7 @@ class _Catch(_Task):
         self.ball, self.paddle = self.np_random.integers(5, size=2)
 
     def show(self) -> np.ndarray:
-        return np.float32([self.ball, self.paddle, self.time])
+        return np.array([self.ball, self.paddle, self.time], np.float32)
 
     def move(self, action: Any) -> tuple[float, bool]:
         self.paddle = min(max(self.paddle + action - 1, 0), 4)
@@ -331,7 +331,7 @@ class _Parallax(_Meadow):
         return self.ground[top : top + 48, left : left + 48]
 
 
-_KINDS: tuple[type[_Task], ...] = (
+_KINDS: tuple[Any, ...] = (
     *(_TimeLimit, _Bridge, _Crash, _Tariff, _Casino, _Umbrella),
     *(_Clutter, _Gauges, _DeepSea, _Hills, _Thermostat, _Catch),
     *(_Meadow, _Parallax),

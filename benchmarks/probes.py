@@ -101,7 +101,7 @@ def _overestimate(jobs: list[Job]) -> float | None:
 def _row(entry: str, task: str, jobs: list[Job], zero: float) -> Json:
     """An entry's result on a task. If a run broke there is no score, and the probe is failed."""
     runs = [{"seed": job.seed} | read_run(job.folder, None)[0] for job in jobs]
-    row = {"entry": entry, "task": task, "score": None, "passed": None, "reason": ""}
+    row: Json = {"entry": entry, "task": task, "score": None, "passed": None, "reason": ""}
     if broken := [run for run in runs if run["status"] != "finished"]:
         cannot_run = all(run["status"] == "skipped" for run in runs)
         row["passed"] = None if cannot_run else False
@@ -119,7 +119,7 @@ def _row(entry: str, task: str, jobs: list[Job], zero: float) -> Json:
 
 def _report(args: Args, planned: list[tuple[str, Job]]) -> int:
     """Write, draw and print the table. The exit status is 1 if a run broke."""
-    tasks = {
+    tasks: Json = {
         name: {key: getattr(_TASKS[name], key) for key in ("ability", "budget", "best")}
         | {"env_id": _env_id(name), "zero": _zero(name)}
         for name in args.tasks

@@ -51,7 +51,15 @@ def test_every_action_that_is_not_the_greedy_one_is_marked(script):
     slots = np.flatnonzero(replay.real)
     greedy = agent.act(replay.read(slots)).numpy() == replay.action[slots]
     assert replay.strayed[slots][~greedy].all() and (~greedy).sum() > 30
-    assert replay.strayed[slots][greedy].mean() < 0.2
+    assert replay.strayed[slots][greedy].mean() < 0.5
+
+
+@over(Q_LEARNERS)
+def test_the_first_play_gives_returns_of_one_step_even_where_it_was_greedy(script):
+    """An untrained network's choice can be fatal, and would stay in the replay's returns."""
+    args = small(script, total_timesteps=160, learning_starts=80, max_episode_steps=9, sigma0=0)
+    replay = read(script.train(args, Counter).run_dir / "checkpoint.pt")["parts"]["replay"]
+    assert replay["strayed"][:80].all() and not replay["strayed"][100:160].all()
 
 
 @over(ANY_Q_LEARNER)
