@@ -64,12 +64,16 @@ NETWORK = ("hidden_sizes", "normalize_obs")  # the flags that saved weights depe
 ILLEGAL = -1e30  # the logit of a masked action: finite, because 0 * -inf is NaN
 
 
+class _Auto(int):
+    """A default that may change to suit the run. What the user gives is a plain int, and stays."""
+
+
 @dataclass
 class Hyperparameters:
     """The algorithm's own flags. Args, below the divider, adds those of the run."""
 
     total_timesteps: Count = 200_000  # env steps to train for, rounded up to a whole rollout
-    num_envs: int = 32  # envs stepped side by side
+    num_envs: int = _Auto(32)  # envs stepped side by side; fewer in a short run
     num_steps: Count = 32  # steps per env in a rollout
     critic_steps: int = 4  # gradient steps of the baseline per rollout
     gamma: float = 0.99  # discount per step
@@ -169,11 +173,8 @@ def update(
     for _ in range(args.critic_steps):  # on detached features, so the policy moves no further
         value_loss = agent.critic.loss(features.detach(), batch.returns)
         critic_optimizer.minimize(value_loss, rate_factor)
-    return {
-        "policy_loss": policy_loss.detach(),
-        "value_loss": value_loss.detach(),
-        "entropy": entropy.detach().mean(),
-    }
+    losses = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy.mean()}
+    return {name: loss.detach() for name, loss in losses.items()}
 
 
 def policy_gradient_loss(log_prob: Tensor, weight: Tensor) -> Tensor:
@@ -439,6 +440,9 @@ class Args(Hyperparameters):
         check_run_flags(self)
         check_range(self, 0, math.inf, "eval_every")
         self.check()
+        share = self.total_timesteps / Args.total_timesteps
+        if share < 1 and isinstance(self.num_envs, _Auto) and not self.resume:
+            self.num_envs = math.ceil(self.num_envs * max(share, 1 / 16))  # for as many rollouts
 
     __slots__ = ("given",)  # a slot stays out of vars(args), which then holds only flags
 

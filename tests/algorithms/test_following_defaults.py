@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 from awkward_envs import Gives
 from gymnasium.spaces import Box
-from scripts import ANY_Q_LEARNER, EACH_LEARNER_FAMILY, over
+from scripts import ACTOR_CRITICS, ANY_Q_LEARNER, EACH_LEARNER_FAMILY, over
 
 import dqn
-import ppo
 
 COUNTS = ("num_envs", "learning_starts", "train_frequency", "target_network_frequency")
 FRAME, BOARD = Box(0, 255, (36, 36, 1), np.uint8), Box(0, 1, (4, 4, 2), bool)
@@ -25,9 +24,10 @@ def test_q_learnings_counts_shrink_with_the_root_of_a_short_budget(budget, count
         assert [getattr(args, name) for name in COUNTS] == counts
 
 
-@pytest.mark.parametrize(("budget", "envs"), [(1e6, 32), (16_250, 8), (10, 2)])
-def test_ppo_takes_fewer_envs_in_a_short_run(budget, envs):
-    assert ppo.Args(total_timesteps=budget).num_envs == envs
+@over(ACTOR_CRITICS)
+@pytest.mark.parametrize(("share", "envs"), [(10, 32), (0.25, 8), (0.001, 2)])
+def test_a_short_run_of_rollouts_takes_fewer_envs(script, share, envs):
+    assert script.Args(total_timesteps=share * script.Args.total_timesteps).num_envs == envs
 
 
 @over(EACH_LEARNER_FAMILY)
