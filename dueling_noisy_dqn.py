@@ -154,8 +154,9 @@ def explore(agent: Agent, envs: Envs, replay: Replay, args: Args) -> None:
     played = []
     while envs.steps < min(next_update, args.total_timesteps):
         starting = torch.tensor(envs.lengths, device=envs.device) == 0  # one noise an episode
-        action = agent.act(envs.obs, explore=True, redraw=starting).cpu()
-        strayed = action != agent.act(envs.obs).cpu()  # by epsilon or by the noise
+        chosen = agent.act(envs.obs, explore=True, redraw=starting)
+        action, greedy = torch.stack([chosen, agent.act(envs.obs)]).cpu()
+        strayed = action != greedy  # by epsilon or by the noise
         strayed |= torch.rand(envs.count) < agent.epsilon  # early on, greedy is as bad as random
         played.append((action, envs.step(action), strayed.numpy()))
     for action, step, strayed in played:
@@ -222,7 +223,7 @@ class Replay:
     def __init__(self, args: Args, spaces: Spaces, device: torch.device) -> None:
         self.args, self.device, self.stride = args, device, args.num_envs
         self.size = size = (math.ceil(args.buffer_size / self.stride) + 2) * self.stride
-        slot = 4 * spaces.vector_size + math.prod(spaces.image_shape) + spaces.action_size + 15
+        slot = 4 * spaces.vector_size + math.prod(spaces.image_shape) + spaces.action_size + 14
         home = storage_device(size * slot, device)
         check_memory(200 * args.batch_size * args.n_step, "lower --n-step or --batch-size")
         pixel = torch.int8 if spaces.board else torch.uint8

@@ -111,9 +111,8 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
             batch = collect(agent, envs, args)
             if args.scale_rewards:
                 agent.critic.rescale(batch.returns, batch.advantage)
-            losses = update(agent, optimizer, batch, args, rate_factor)
+            losses = update(agent, optimizer, batch, args, rate_factor) | _health(agent, batch)
             agent.encoder.observe(batch.obs)  # only now: the ratio must start from 1
-            losses |= _health(agent, batch)
             run.end_turn(losses | {"learning_rate": optimizer.rate * rate_factor})
         return run.finish()
 
@@ -136,12 +135,13 @@ def collect(agent: Agent, envs: Envs, args: Args) -> Batch:
     advantage = gae(reward, value, terminated, ended, args.gamma, args.gae_lambda)
     # Many whole episodes, or a run's first rollout, show if the critic does far worse than none.
     # It was then fitted to rewards that are gone: a penalty that is now avoided, or another run's.
-    if args.scale_rewards and (ended.sum() >= 30 or envs.steps == real.sum()):
-        unaided = gae(reward, 0 * value, terminated, ended, args.gamma, args.gae_lambda)
-        if 0 < 3 * unaided[real].norm() < advantage[real].norm():
-            agent.critic._forget()
-            advantage, value = unaided, 0 * value
-    returns = advantage + value[:-1]
+    unaided = gae(reward, 0 * value, terminated, ended, args.gamma, args.gae_lambda)
+    ratio = (advantage * real).norm() / (unaided * real).norm()
+    tested = (ended.sum() >= 30) | (real.sum() == envs.steps)
+    refuted = tested & ratio.isfinite() & (ratio > 3) & args.scale_rewards
+    agent.critic._forget(refuted)
+    advantage = torch.where(refuted, unaided, advantage)
+    returns = advantage + value[:-1] * ~refuted
 
     keep = real.flatten().nonzero().squeeze(1)  # a step that only resets an env teaches nothing
     obs, action = obs.rows(keep), torch.cat(actions)[keep]
@@ -366,10 +366,10 @@ class Critic(nn.Module):
         for parameter in self.net[-1].parameters():  # the new unit must not change any value
             parameter.mul_(old_std / self.returns.std)
 
-    def _forget(self) -> None:
-        """Make every value 0, and let the next returns set the unit anew."""
+    def _forget(self, refuted: Tensor) -> None:
+        """If refuted, make every value 0, and let the next returns set the unit anew."""
         for tensor in (self.level, self.returns.count, *self.net[-1].parameters()):
-            tensor.detach().zero_()
+            tensor.detach().mul_(~refuted)  # an if would wait for a GPU
 
 
 # ==================================================================================================

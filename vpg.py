@@ -109,7 +109,6 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
                 agent.critic.rescale(batch.returns, batch.advantage)
             losses = update(agent, optimizer, critic_optimizer, batch, args, rate_factor)
             agent.encoder.observe(batch.obs)  # only now: the gradient is of the policy that played
-            losses |= _health(agent, batch)
             run.end_turn(losses | {"learning_rate": optimizer.rate * rate_factor})
         return run.finish()
 
@@ -132,12 +131,13 @@ def collect(agent: Agent, envs: Envs, args: Args) -> Batch:
     advantage = gae(reward, value, terminated, ended, args.gamma, args.gae_lambda)
     # Many whole episodes, or a run's first rollout, show if the critic does far worse than none.
     # It was then fitted to rewards that are gone: a penalty that is now avoided, or another run's.
-    if args.scale_rewards and (ended.sum() >= 30 or envs.steps == real.sum()):
-        unaided = gae(reward, 0 * value, terminated, ended, args.gamma, args.gae_lambda)
-        if 0 < 3 * unaided[real].norm() < advantage[real].norm():
-            agent.critic._forget()
-            advantage, value = unaided, 0 * value
-    returns = advantage + value[:-1]
+    unaided = gae(reward, 0 * value, terminated, ended, args.gamma, args.gae_lambda)
+    ratio = (advantage * real).norm() / (unaided * real).norm()
+    tested = (ended.sum() >= 30) | (real.sum() == envs.steps)
+    refuted = tested & ratio.isfinite() & (ratio > 3) & args.scale_rewards
+    agent.critic._forget(refuted)
+    advantage = torch.where(refuted, unaided, advantage)
+    returns = advantage + value[:-1] * ~refuted
 
     keep = real.flatten().nonzero().squeeze(1)  # a step that only resets an env teaches nothing
     obs, action = obs.rows(keep), torch.cat(actions)[keep]
@@ -174,7 +174,7 @@ def update(
         value_loss = agent.critic.loss(features.detach(), batch.returns)
         critic_optimizer.minimize(value_loss, rate_factor)
     losses = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy.mean()}
-    return {name: loss.detach() for name, loss in losses.items()}
+    return {name: loss.detach() for name, loss in losses.items()} | _health(agent, batch)
 
 
 def policy_gradient_loss(log_prob: Tensor, weight: Tensor) -> Tensor:
@@ -326,10 +326,10 @@ class Critic(nn.Module):
         for parameter in self.net[-1].parameters():  # the new unit must not change any value
             parameter.mul_(old_std / self.returns.std)
 
-    def _forget(self) -> None:
-        """Make every value 0, and let the next returns set the unit anew."""
+    def _forget(self, refuted: Tensor) -> None:
+        """If refuted, make every value 0, and let the next returns set the unit anew."""
         for tensor in (self.level, self.returns.count, *self.net[-1].parameters()):
-            tensor.detach().zero_()
+            tensor.detach().mul_(~refuted)  # an if would wait for a GPU
 
 
 # ==================================================================================================

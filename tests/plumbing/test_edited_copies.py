@@ -111,5 +111,5 @@ def test_weights_that_do_not_fit_an_edited_network_are_named(script, monkeypatch
         first_layer(agent).weight = nn.Parameter(torch.zeros(16, 4))
 
     edit_agent(script, monkeypatch, widen)
-    with pytest.raises(script.InputError, match=r"(actor|net)\.0\.weight"):
+    with pytest.raises(script.InputError, match=r"(actor|net|stream)\.0\.weight"):
         script.train(brief(script, init_from=stock), Quiz)
