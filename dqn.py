@@ -656,7 +656,7 @@ class Encoder(nn.Module):
             self.moments.observe(obs.vector)
         if self.pixels is not None:  # one spread for all: a pixel's own would blow up its noise
             self.pixels.observe(obs.image[:: 1 + len(obs.image) // 257].float())
-            self.brightest.copy_(self.pixels.std.square().mean().sqrt().clamp(min=0.01))
+            self.brightest.copy_(3 * self.pixels.std.square().mean().sqrt().clamp(min=0.01))
         elif self.cnn is not None:
             self.brightest.clamp_(min=torch.stack(obs.image.aminmax()).float().abs().max())
 

@@ -87,7 +87,7 @@ class Hyperparameters:
     n_step: int = _Auto(5)  # the most rewards summed before a bootstrap; 1 for images
     sigma0: float = 0.25  # first size of the noise on the weights; the paper has 0.5
     start_e: float = 1.0  # epsilon, the chance of a random action in half the envs, at the start
-    end_e: float = 0.0  # epsilon after its fall
+    end_e: float = 0.1  # epsilon after its fall
     exploration_fraction: float = 0.2  # share of the run over which epsilon falls
     loss: Literal["mse", "huber"] = "mse"  # penalty on the TD error
     optimizer: Literal["adam", "rmsprop"] = "adam"  # rule for the gradient step
@@ -149,15 +149,14 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
 
 
 def explore(agent: Agent, envs: Envs, replay: Replay, args: Args) -> None:
-    """Play into the replay until the next update is due."""
+    """Play until an update is due. Early on, greedy actions stray too: they are no better."""
     next_update = (envs.steps // args.train_frequency + 1) * args.train_frequency
     played = []
     while envs.steps < min(next_update, args.total_timesteps):
         starting = torch.tensor(envs.lengths, device=envs.device) == 0  # one noise an episode
         chosen = agent.act(envs.obs, explore=True, redraw=starting)
         action, greedy = torch.stack([chosen, agent.act(envs.obs)]).cpu()
-        strayed = action != greedy  # by epsilon or by the noise
-        strayed |= torch.rand(envs.count) < agent.epsilon  # early on, greedy is as bad as random
+        strayed = (action != greedy) | (torch.rand(envs.count) < agent.epsilon)
         played.append((action, envs.step(action), strayed.numpy()))
     for action, step, strayed in played:
         replay.add(action, step, strayed)
@@ -324,6 +323,8 @@ class Agent(nn.Module):
         self.advantage_stream = _Hidden(sizes, own, args)
         self.value = NoisyLinear(sizes[-1], 1, args.sigma0)
         self.advantage = NoisyLinear(sizes[-1], spaces.action_size, args.sigma0)
+        for parameter in self.advantage.mu.parameters():
+            nn.init.zeros_(parameter)  # so that the noise alone makes the first plans
         self.unit = nn.Buffer(torch.ones(()))  # the value of an output of 1
         self.has_unit = nn.Buffer(torch.tensor(not args.scale_rewards))
         self.register_load_state_dict_pre_hook(add_unit)
@@ -716,7 +717,7 @@ class Encoder(nn.Module):
             self.moments.observe(obs.vector)
         if self.pixels is not None:  # one spread for all: a pixel's own would blow up its noise
             self.pixels.observe(obs.image[:: 1 + len(obs.image) // 257].float())
-            self.brightest.copy_(self.pixels.std.square().mean().sqrt().clamp(min=0.01))
+            self.brightest.copy_(3 * self.pixels.std.square().mean().sqrt().clamp(min=0.01))
         elif self.cnn is not None:
             self.brightest.clamp_(min=torch.stack(obs.image.aminmax()).float().abs().max())
 

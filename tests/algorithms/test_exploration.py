@@ -94,7 +94,8 @@ def test_noise_alone_repeats_one_plan_for_an_episode_and_then_another():
             return super().step(action)
 
     plans = []
-    flags = {"start_e": 0, "learning_starts": 0, "train_frequency": 200, "eval_episodes": 0}
+    flags = {"start_e": 0, "end_e": 0, "learning_starts": 0, "train_frequency": 200}
+    flags |= {"eval_episodes": 0}
     args = small(dueling_noisy_dqn, num_envs=1, max_episode_steps=10, sigma0=3, **flags)
     dueling_noisy_dqn.train(args, Diary)
     assert max(map(len, plans)) == 1 and len(set.union(*plans)) > 3
@@ -103,6 +104,7 @@ def test_noise_alone_repeats_one_plan_for_an_episode_and_then_another():
 def test_each_stream_has_a_hidden_layer_of_its_own():
     spaces = dueling_noisy_dqn.Spaces.of(Box(-1, 1, (3,)), Discrete(4))
     agent = dueling_noisy_dqn.Agent(dueling_noisy_dqn.Args(), spaces)
+    torch.nn.init.normal_(agent.advantage.mu.weight)  # it starts at 0
     q = agent(spaces.encode(np.ones((2, 3)), None, (2,)))
 
     def reached(output):

@@ -29,7 +29,7 @@ def test_standardised_vectors_are_clipped_at_ten(script, normalize, expected):
 
 @over(EACH_NETWORK)
 @pytest.mark.parametrize("bright", [1, 200])
-def test_frames_lose_their_background_and_have_a_spread_of_one(script, bright):
+def test_frames_lose_their_background_and_have_a_spread_of_a_third(script, bright):
     agent, spaces = agent_for(script, Box(0, 255, (36, 36, 1), np.uint8))
     pixels = np.zeros((2, 36, 36, 1), np.uint8)
     pixels[0, :9] = pixels[:, -1] = bright  # a quarter of the frame blinks, and one row stays lit
@@ -37,7 +37,7 @@ def test_frames_lose_their_background_and_have_a_spread_of_one(script, bright):
     agent.encoder.observe(obs)
     agent.encoder.cnn.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone()))
     agent.act(obs)
-    assert seen[0].unique().tolist() == pytest.approx([-2, 0, 2], abs=0.001)
+    assert seen[0].unique().tolist() == pytest.approx([-2 / 3, 0, 2 / 3], abs=0.001)
     assert not seen[0][:, :, 9:].any()
 
 

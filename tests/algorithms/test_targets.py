@@ -214,7 +214,7 @@ def test_noise_is_fresh_and_independent_in_every_row_of_an_update(monkeypatch):
 
 
 def test_noise_explores_in_each_env_and_is_off_in_evaluation():
-    _, agent, env_spaces = make_agent(dueling_noisy_dqn, Casino)
+    _, agent, env_spaces = make_agent(dueling_noisy_dqn, Casino, end_e=0)
     obs = env_spaces.encode(np.ones((64, 1)), None, (64,))
     assert agent.epsilon == 0 and len(agent.act(obs, explore=True).unique()) > 3
     assert len(torch.cat([agent.act(obs), agent.act(obs)]).unique()) == 1
