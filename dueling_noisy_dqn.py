@@ -83,7 +83,7 @@ class Hyperparameters:
     train_frequency: Count = _Auto(64)  # env steps per update; fewer in a short run
     target_network_frequency: Count = _Auto(128)  # env steps between moves of the target network
     tau: float = 0.25  # how far it moves each time; 1: a hard copy
-    gamma: float = 0.99  # discount per step
+    gamma: float = 0.995  # discount per step
     n_step: int = _Auto(5)  # the most rewards summed before a bootstrap; 1 for images
     sigma0: float = 0.25  # first size of the noise on the weights; the paper has 0.5
     start_e: float = 1.0  # epsilon, the chance of a random action in half the envs, at the start

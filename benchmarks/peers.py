@@ -35,6 +35,7 @@ Measure = Literal[
     "ppo-race",
     "dqn-race",
     "lander-race",
+    "picture-race",
     "short-runs",
 ]
 
@@ -52,8 +53,9 @@ class Args:
         "dqn-race",
     )
     """work, frames: equal work on CartPole or on images; race: time to a return of 475 on
-    CartPole; lander-race: PPO's training time to a return of 200 on LunarLander; short-runs:
-    returns after 5,000 to 20,000 steps, with each library's defaults"""
+    CartPole; lander-race: PPO's training time to a return of 200 on LunarLander; picture-race:
+    the same to 0.9 on the probe Meadow; short-runs: returns after 5,000 to 20,000 steps, with
+    each library's defaults"""
     rounds: int = 3  # turns of each library at equal work
     seeds: int | None = None  # in races and short-runs; by default 10 on CartPole races, else 5
     first_seed: int = 101  # the defaults were tuned on seeds below 100
@@ -165,6 +167,13 @@ def lander_race() -> dict[str, Json]:
     return {"ours": budget, "SB3, Zoo settings": budget | zoo}
 
 
+def _picture_race() -> dict[str, Json]:
+    """The Zoo's Atari settings, from hyperparams/ppo.yml, with three times our default budget."""
+    zoo: Json = {"total_timesteps": 200_000, "num_envs": 8, "n_steps": 128, "batch_size": 256}
+    zoo |= {"n_epochs": 4, "learning_rate": [2.5e-4], "clip_range": [0.1], "ent_coef": 0.01}
+    return {"ours": {}, "SB3, Zoo settings": zoo}
+
+
 def contenders(measure: Measure) -> dict[str, Json]:
     """Neither peer has a Double DQN, so ours meets their DQN, which makes one pass fewer."""
     settings = {
@@ -175,6 +184,7 @@ def contenders(measure: Measure) -> dict[str, Json]:
         "ppo-race": ppo_race,
         "dqn-race": dqn_race,
         "lander-race": lander_race,
+        "picture-race": _picture_race,
     }[measure.removeprefix("double-")]()
     if measure.endswith("frames") or not importlib.util.find_spec("sbx"):
         settings.pop("SBX", None)
@@ -185,10 +195,10 @@ def run_once(measure: Measure, name: str, settings: Json, seed: int) -> Json:
     subject, kind = measure.rsplit("-", 1)
     library = {"ours": "ours", "SBX": "sbx"}.get(name, SB3)
     double = "double_dqn" if name == "ours" else "dqn"
-    algorithm = {"lander": "ppo", "double-dqn": double}.get(subject, subject)
+    algorithm = {"lander": "ppo", "picture": "ppo", "double-dqn": double}.get(subject, subject)
     task: Json = {"library": library, "algorithm": algorithm, "settings": settings, "seed": seed}
     task |= {"race": kind == "race", "frames": kind == "frames", "lander": subject == "lander"}
-    task |= {"root": str(ROOT)}
+    task |= {"picture": subject == "picture", "root": str(ROOT)}
     command = [sys.executable, str(Path(__file__).with_name("peer_runs.py"))]
     one_thread = os.environ | {"OMP_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
     task["started"] = time.time()
@@ -216,14 +226,14 @@ def figure_rows(label: str, runs: dict[str, list[Json]], key: str) -> list[list[
         peak = median(x["peak_mb"] for x in results)
         score = median(x["score"] for x in results)
         lead = shown(None if name == "ours" else ratio, ".2f")
-        rows.append([label, name, figure, lead, f"{peak:.0f}", f"{score:.0f}"])
+        rows.append([label, name, figure, lead, f"{peak:.0f}", f"{score:.3g}"])
     return rows
 
 
 def summary_rows(measure: str, runs: dict[str, list[Json]]) -> list[list[str]]:
     """A race's seconds, or the speed over the middle half of a run and then over the whole call."""
     if measure.endswith("race"):
-        clock = "train_seconds" if measure == "lander-race" else "seconds"
+        clock = "train_seconds" if measure in ("lander-race", "picture-race") else "seconds"
         return figure_rows(measure, runs, clock)
     rows = figure_rows(measure, runs, "rate")
     if "call_rate" in runs["ours"][0]:

@@ -28,8 +28,10 @@ def test_the_whole_call_has_rows_of_its_own():
     assert rows[3][:4] == ["dqn-work, whole call", "SB3", "20 steps/s", "1.50"]
 
 
-@pytest.mark.parametrize("measure, ratio", [("ppo-race", "3.00"), ("lander-race", "5.00")])
-def test_only_the_lander_race_counts_training_alone(measure, ratio):
+@pytest.mark.parametrize(
+    "measure, ratio", [("ppo-race", "3.00"), ("lander-race", "5.00"), ("picture-race", "5.00")]
+)
+def test_only_the_long_races_count_training_alone(measure, ratio):
     def runs(seconds, train_seconds):
         rest = {"solved": True, "peak_mb": 100, "score": 9}
         return [{"seconds": seconds, "train_seconds": train_seconds} | rest]
@@ -104,6 +106,26 @@ def test_a_peer_is_judged_after_its_update_on_a_clock_without_evaluations(monkey
     result = race(peer_runs.run_peer, task, capsys)
     assert updates == [1, 2, 3] and result["solved"]
     assert (result["seconds"], result["train_seconds"]) == (300, 0)
+
+
+def test_the_picture_race_gives_the_peer_convolutions_on_the_still_picture(monkeypatch):
+    pytest.importorskip("stable_baselines3")
+    tasks = []
+
+    def run(command, **_):
+        tasks.append(json.loads(command[-1]))
+        return SimpleNamespace(returncode=0, stdout="{}")
+
+    monkeypatch.setattr(peers, "subprocess", SimpleNamespace(run=run))
+    for name, settings in peers.contenders("picture-race").items():
+        peers.run_once("picture-race", name, settings, seed=1)
+    ours, peer = tasks
+    assert (ours["algorithm"], ours["settings"]) == ("ppo", {})
+    assert peer_runs.course(ours) == peer_runs.course(peer)
+    assert peer_runs.course(peer)[:2] == ("benchmarks.probe_tasks:Probe/Meadow-v0", 0.9)
+    model, _ = peer_runs.build_peer(peer)
+    assert type(model.policy.features_extractor).__name__ == "NatureCNN"
+    assert 0 < peer_runs.evaluate_peer(model, peer, 1) < 0.5
 
 
 @pytest.mark.slow

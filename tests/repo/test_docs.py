@@ -12,9 +12,11 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 import tyro
 from scripts import ALL, ROOT
 
+from benchmarks.common import import_script
 from minimal import ppo
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
@@ -141,3 +143,41 @@ def test_links_lead_somewhere():
                 )
                 anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
                 assert anchor in anchors, (page.name, name, anchor)
+
+
+def write_the_prioritised_copy():
+    source = (ROOT / "dqn.py").read_text(encoding="utf-8")
+    (patch,) = blocks("docs/extending.md", "diff")
+    for hunk in re.split(r"^@@.*\n", patch, flags=re.MULTILINE)[1:]:
+        lines = hunk.splitlines(keepends=True)
+        old, new = ("".join(x[1:] for x in lines if x[0] != sign) for sign in "+-")
+        assert source.count(old) == 1, old
+        source = source.replace(old, new)
+    Path("per.py").write_text(source, encoding="utf-8")
+
+
+def test_the_extension_keeps_its_flag_log_and_priorities_over_a_resume():
+    write_the_prioritised_copy()
+    per, rows = import_script("per.py"), []
+    flags = {"run_dir": "run", "eval_episodes": 0}
+    per.train(per.Args(alpha=0.7, total_timesteps=600, **flags), on_log=rows.append)
+    assert 0 < rows[-1]["least_weight"] < 1
+
+    def priorities():
+        saved = torch.load("run/checkpoint.pt")
+        assert saved["args"]["alpha"] == 0.7
+        replay = saved["parts"]["replay"]
+        return set(replay["priority"][replay["real"]].tolist())
+
+    before = priorities()
+    per.train(per.Args(resume="run", total_timesteps=700, learning_starts=0, train_frequency=1000))
+    assert len(before) > 300 and priorities() == before  # no update was due
+
+
+@pytest.mark.slow
+@pytest.mark.posix
+def test_the_extensions_commands_run_and_it_learns():
+    write_the_prioritised_copy()
+    shell("".join(blocks("docs/extending.md", "sh")))
+    rows = json.loads(Path("results/probes/probes.json").read_text())["rows"]
+    assert rows[1]["entry"] == "per.py" and rows[1]["score"] > 0.7

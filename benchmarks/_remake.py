@@ -1,0 +1,92 @@
+"""Make a file of benchmarks/results anew, by running the commands that it records.
+
+python -m benchmarks._remake benchmarks/results/returns.json
+
+Such a file is a list of records, each with a `command`. To add one, write only that key.
+"""
+
+import json
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import tyro
+
+from ._contract import Json
+from .common import require, run_command, write_json
+from .peers import processor
+
+
+@dataclass
+class Args:
+    """Run each command that a results file records, and put the new figures in the file."""
+
+    file: tyro.conf.Positional[Path]
+    out: Path = Path("results/remake")  # for the runs and figures; a stopped command goes on
+
+
+def _of_compare(folder: Path) -> Json:
+    summary = json.loads((folder / "summary.json").read_text())
+    entries = []
+    for row in summary["entries"]:
+        kept = {key: row[key] for key in ("env_id", "entry", "iqm", "interval", "train_seconds")}
+        kept["returns_by_seed"] = {str(run["seed"]): run.get("return") for run in row["runs"]}
+        entries.append(kept)
+    return {"entries": entries}
+
+
+def _of_probes(folder: Path) -> Json:
+    rows = json.loads((folder / "probes.json").read_text())["rows"]
+    for row in rows:
+        row["returns_by_seed"] = {str(run["seed"]): run["return"] for run in row.pop("runs")}
+        del row["reason"]
+    return {"rows": rows}
+
+
+def _of_tune(folder: Path) -> Json:
+    return json.loads((folder / "best.json").read_text())
+
+
+def _of_peers(file: Path) -> Json:
+    return json.loads(file.read_text())
+
+
+_READERS = {
+    "python -m benchmarks.compare": _of_compare,
+    "python -m benchmarks.probes": _of_probes,
+    "python -m benchmarks.tune": _of_tune,
+    "python -m benchmarks.peers": _of_peers,
+}
+
+
+def _program(command: str) -> str:
+    program = " ".join(command.split()[:3])
+    require(program in _READERS, f"{command} starts with none of: {', '.join(_READERS)}")
+    return program
+
+
+def record(command: str, out: Path) -> Json:
+    """What is kept of a command that has run with this --out."""
+    figures = _READERS[_program(command)](out)
+    figures.pop("command", None)  # a search's own is the command that it recommends
+    return {"command": command, "processor": processor()} | figures
+
+
+def remake(args: Args) -> int:
+    records = json.loads(args.file.read_text())
+    for old in records:
+        _program(old["command"])
+    for index, old in enumerate(records):
+        out = args.out / f"{args.file.stem}-{index}"
+        words = shlex.split(old["command"])[1:]
+        if status := subprocess.run([sys.executable, *words, "--out", out]).returncode:
+            return status
+        records[index] = record(old["command"], out)
+        write_json(args.file, records)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(run_command(Args, remake))

@@ -1,0 +1,32 @@
+"""A results file is made anew from the commands that it records."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from benchmarks import _remake
+from benchmarks.common import run_command
+
+
+def remake(*commands):
+    Path("figures.json").write_text(json.dumps([{"command": x, "old": 1} for x in commands]))
+    status = run_command(_remake.Args, _remake.remake, ["figures.json"])
+    return status, json.loads(Path("figures.json").read_text())
+
+
+@pytest.mark.slow
+def test_a_record_gets_the_returns_of_its_runs():
+    command = "python -m benchmarks.compare --algos 'ppo --num-envs 2' --seeds 2"
+    command += " --total-timesteps 128 --evaluations 1 --eval-episodes 3"
+    status, (record,) = remake(command)
+    assert status == 0 and record["command"] == command and "old" not in record
+    results = sorted(Path("results/remake").rglob("result.json"))
+    first, second = (json.loads(path.read_text())["eval_return_mean"] for path in results)
+    assert record["entries"][0]["returns_by_seed"] == {"101": first, "102": second}
+
+
+def test_a_command_of_another_program_is_refused_before_any_runs(capsys):
+    status, records = remake("python -m benchmarks.compare", "python ppo.py")
+    assert status == 2 and "python ppo.py starts with none of" in capsys.readouterr().err
+    assert all("old" in record for record in records) and not Path("results").exists()
