@@ -4,7 +4,8 @@
 released and saved inside policies. A module with a leading underscore is private. The layers:
 
 commands   check, report, evaluate, export, record, compare, tune, probes (with _probe_table);
-           for speed: peers (with peer_runs and _short_runs), shares, gpu, graphs
+           for speed: peers (with peer_runs and _short_runs), shares, gpu, graphs;
+           _remake makes a file of results/ anew
 search     search (trials), space (the flags to vary), presets
 analysis   of envs: _findings, _advice, _checks
            of runs: summary, stats, aggregate, _caveats, _logs; drawn by plot and _panels
