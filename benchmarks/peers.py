@@ -99,6 +99,16 @@ def dqn_work(
     return {"ours": both | ours, "SB3": both | peer, "SBX": both | peer}
 
 
+def _cartpole_work() -> dict[str, Json]:
+    """dqn_work, with settings under which both sides learn CartPole without LayerNorm."""
+    rate = 7e-4
+    both: Json = {"gamma": 0.98, "buffer_size": 50_000}
+    ours: Json = {"n_step": 10, "target_network_frequency": 500, "anneal_lr": True}
+    peer: Json = {"n_steps": 10, "target_update_interval": 500, "learning_rate": [rate]}
+    settings = dqn_work(WORK_STEPS, 128, 10, 1000, [120, 84], rate)
+    return {name: x | both | (ours if name == "ours" else peer) for name, x in settings.items()}
+
+
 def ppo_race() -> dict[str, Json]:
     """The Zoo's settings are from rl-baselines3-zoo, hyperparams/ppo.yml. [x] falls from x to 0."""
     zoo: Json = {"total_timesteps": 100_000, "num_envs": 8, "n_steps": 32, "batch_size": 256}
@@ -178,7 +188,7 @@ def contenders(measure: Measure) -> dict[str, Json]:
     """Neither peer has a Double DQN, so ours meets their DQN, which makes one pass fewer."""
     settings = {
         "ppo-work": lambda: ppo_work(WORK_STEPS),
-        "dqn-work": lambda: dqn_work(WORK_STEPS, 128, 10, 1000, [120, 84], rate=1e-3),
+        "dqn-work": _cartpole_work,
         "ppo-frames": lambda: ppo_work(2048),
         "dqn-frames": lambda: dqn_work(960, 32, 4, 100, []),
         "ppo-race": ppo_race,

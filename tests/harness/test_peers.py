@@ -47,6 +47,13 @@ def test_equal_work_keeps_our_scaling_on(measure):
     assert not getattr(args, "layer_norm", False)
 
 
+def test_both_dqns_get_the_same_rule_at_equal_work():
+    ours, peer = map(peers.contenders("dqn-work").get, ("ours", "SB3"))
+    assert ours["n_step"] == peer["n_steps"] > 1 and ours["gamma"] == peer["gamma"]
+    assert ours["target_network_frequency"] == peer["target_update_interval"]
+    assert ours["anneal_lr"] and peer["learning_rate"] == [ours["learning_rate"]]
+
+
 @linux
 def test_each_library_gets_its_task_and_the_processor_is_named(monkeypatch, tmp_path, capsys):
     for package in ("stable_baselines3", "Box2D"):
