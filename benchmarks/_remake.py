@@ -17,6 +17,7 @@ import tyro
 from ._contract import Json
 from .common import require, run_command, write_json
 from .peers import processor
+from .summary import read_run
 
 
 @dataclass
@@ -27,12 +28,22 @@ class Args:
     out: Path = Path("results/remake")  # for the runs and figures; a stopped command goes on
 
 
+def _evaluations(folder: Path, row: Json) -> Json:
+    return {
+        str(run["seed"]): read_run(folder / run["folder"], None)[1][:, 2].tolist()
+        for run in json.loads((folder / "plan.json").read_text())["runs"]
+        if (run["env_id"], run["entry"]) == (row["env_id"], row["entry"])
+    }
+
+
 def _of_compare(folder: Path) -> Json:
     summary = json.loads((folder / "summary.json").read_text())
     entries = []
     for row in summary["entries"]:
         kept = {key: row[key] for key in ("env_id", "entry", "iqm", "interval", "train_seconds")}
         kept["returns_by_seed"] = {str(run["seed"]): run.get("return") for run in row["runs"]}
+        if summary["evaluations"] > 1:
+            kept["evaluations_by_seed"] = _evaluations(folder, row)
         entries.append(kept)
     return {"entries": entries}
 

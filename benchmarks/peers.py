@@ -100,7 +100,10 @@ def dqn_work(
 
 
 def _cartpole_work() -> dict[str, Json]:
-    """dqn_work, with settings under which both sides learn CartPole without LayerNorm."""
+    """dqn_work, with settings under which both sides learn CartPole without LayerNorm.
+
+    SBX's DQN keeps the first rate of a schedule.
+    """
     rate = 7e-4
     both: Json = {"gamma": 0.98, "buffer_size": 50_000}
     ours: Json = {"n_step": 10, "target_network_frequency": 500, "anneal_lr": True}

@@ -18,12 +18,14 @@ def remake(*commands):
 @pytest.mark.slow
 def test_a_record_gets_the_returns_of_its_runs():
     command = "python -m benchmarks.compare --algos 'ppo --num-envs 2' --seeds 2"
-    command += " --total-timesteps 128 --evaluations 1 --eval-episodes 3"
+    command += " --total-timesteps 256 --evaluations 2 --eval-episodes 3"
     status, (record,) = remake(command)
     assert status == 0 and record["command"] == command and "old" not in record
     results = sorted(Path("results/remake").rglob("result.json"))
     first, second = (json.loads(path.read_text())["eval_return_mean"] for path in results)
     assert record["entries"][0]["returns_by_seed"] == {"101": first, "102": second}
+    curves = record["entries"][0]["evaluations_by_seed"]
+    assert len(curves["101"]) == 2 and (curves["101"][-1], curves["102"][-1]) == (first, second)
 
 
 def test_a_command_of_another_program_is_refused_before_any_runs(capsys):
