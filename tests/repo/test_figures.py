@@ -1,0 +1,51 @@
+"""The figures in the docs are those of the files in benchmarks/results."""
+
+import json
+import shlex
+
+import pytest
+import tyro
+from scripts import ROOT
+
+from benchmarks import compare, peers, probes, tune
+
+FILES = {path.stem: path for path in (ROOT / "benchmarks/results").glob("*.json")}
+PAGE = (ROOT / "docs/results.md").read_text(encoding="utf-8")
+
+
+def records(name):
+    return json.loads(FILES[name].read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("name", sorted(FILES))
+def test_a_result_file_is_cited_and_its_commands_still_parse(name):
+    assert f"`{name}.json`" in PAGE + (ROOT / "docs/probes.md").read_text(encoding="utf-8")
+    programs = {module.__name__: module for module in (compare, peers, probes, tune)}
+    for record in records(name):
+        program, *flags = shlex.split(record["command"])[2:]
+        tyro.cli(programs[program].Args, args=flags)
+
+
+def test_the_tables_of_returns_are_those_of_the_files():
+    rows = [line.strip("| ").split(" | ") for line in PAGE.splitlines() if line.startswith("|")]
+    stated = {
+        (row[0], row[1].removesuffix(" --preset")): [float(x) for x in row[4:8]]
+        for row in rows
+        if len(row) >= 8 and "-v" in row[0]
+    }
+    measured = {}
+    for record in records("returns") + records("minimal"):
+        for entry in record["entries"]:
+            seeds = entry["returns_by_seed"].values()
+            figures = [entry["iqm"], len(seeds), min(seeds), max(seeds)]
+            measured[entry["env_id"], entry["entry"]] = pytest.approx(figures, abs=0.051)
+    assert stated == measured
+
+
+def test_the_races_and_timings_are_those_of_the_file():
+    for record in records("peers"):
+        measures = [key for key in record if key.endswith(("work", "frames", "race"))]
+        assert measures
+        for measure in measures:
+            for row in peers.summary_rows(measure, record[measure])[: len(record[measure])]:
+                assert " | ".join(row[:5]) in PAGE
