@@ -45,6 +45,19 @@ def test_resume_restores_everything_and_typed_flags_win(script, monkeypatch):
     assert 1 - longer[len(rows)]["step"] / 600 < share_left < 1.001 - first.steps / 600
 
 
+def test_a_resumed_replay_holds_all_that_the_first_run_played(monkeypatch):
+    replays, begin = [], dqn.Replay.__init__
+    monkeypatch.setattr(dqn.Replay, "__init__", lambda x, *a: (replays.append(x), begin(x, *a))[1])
+    first = dqn.train(small(dqn))
+    dqn.train(dqn.Args(resume=first.run_dir, total_timesteps=first.steps + 10))
+    old, new = replays[0], replays[-1]
+    kept = slice(old.written - old.stride)  # the newest slots have no action yet
+    assert new is not old and old.terminated[kept].any() and not old.strayed[kept].all()
+    for name in ("action", "reward", "terminated", "real", "strayed"):
+        assert_close(getattr(new, name)[kept], getattr(old, name)[kept], rtol=0, atol=0)
+    assert_close(new.obs.vector[kept], old.obs.vector[kept], rtol=0, atol=0)
+
+
 @over(EACH_RUN)
 def test_resuming_a_finished_run_without_evaluation_keeps_its_result(script):
     script.train(brief(script, **PAID))
