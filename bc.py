@@ -79,7 +79,7 @@ class Hyperparameters:
     max_grad_norm: float = 1.0  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the actor
     cnn: Literal["nature", "impala", "fixup", "fixup-wide"] = "nature"  # the encoder for images
-    normalize_obs: bool = True  # standardise vector observations by the data's statistics
+    normalize_obs: bool = True  # standardise vectors and frames by the data's statistics
     clip_actions: bool = field(default=False, kw_only=True)  # clip logged actions to the bounds
     continuous_actions: bool = field(default=False, kw_only=True)  # even whole numbers are a Box
 
