@@ -82,7 +82,7 @@ class Hyperparameters:
     target_network_frequency: Count = _Auto(128)  # env steps between moves of the target network
     tau: float = 0.25  # how far it moves each time; 1: a hard copy
     gamma: float = 0.995  # discount per step
-    n_step: int = _Auto(5)  # the most rewards summed before a bootstrap; 1 for images
+    n_step: int = _Auto(8)  # the most rewards summed before a bootstrap; 1 for images
     start_e: float = 1.0  # epsilon, the chance of a random action, at the start
     end_e: float = 0.02  # epsilon after its fall
     exploration_fraction: float = 0.2  # share of the run over which epsilon falls
