@@ -209,7 +209,7 @@ class Replay:
     def __init__(self, args: Args, spaces: Spaces, device: torch.device) -> None:
         self.args, self.device, self.stride = args, device, args.num_envs
         self.size = size = (math.ceil(args.buffer_size / self.stride) + 2) * self.stride
-        slot = 4 * spaces.vector_size + math.prod(spaces.image_shape) + spaces.action_size + 15
+        slot = 4 * spaces.vector_size + math.prod(spaces.image_shape) + spaces.action_size + 14
         home = storage_device(size * slot, device)
         check_memory(200 * args.batch_size * args.n_step, "lower --n-step or --batch-size")
         pixel = torch.int8 if spaces.board else torch.uint8
