@@ -513,8 +513,7 @@ def saved_flags(args: Args) -> dict[str, Any]:
     if args.evaluate:
         left_out |= {"device", "threads"}  # the policy may have moved to another machine
         saved["args"]["env_kwargs"] |= saved["args"].pop("eval_env_kwargs", {})
-    known = vars(args).keys() - left_out
-    return {name: value for name, value in saved["args"].items() if name in known}
+    return {name: x for name, x in saved["args"].items() if name in vars(args).keys() - left_out}
 
 
 def with_saved_flags(args: Any) -> Args:
@@ -623,12 +622,12 @@ class Encoder(nn.Module):
                 self.pixels = Moments(*spaces.image_shape, leeway=0.02)
 
     def forward(self, obs: Obs) -> Tensor:
-        moments = self.moments
-        vector = obs.vector if moments is None else moments(obs.vector).clamp_(-10, 10)
+        vector = self.moments(obs.vector).clamp_(-10, 10) if self.moments else obs.vector
         if self.cnn is None:
             return vector
         image = obs.image.to(torch.float32, copy=True, memory_format=torch.channels_last)  # faster
-        image = image if self.pixels is None else image.sub_(self.pixels.mean)  # what stands out
+        if self.pixels is not None:  # leave what stands out; mixed layouts would be slow
+            image.sub_(self.pixels.mean[None].contiguous(memory_format=torch.channels_last))
         return torch.cat([vector, self.cnn(image.div_(self.brightest))], dim=1)
 
     def observe(self, obs: Obs) -> None:
@@ -636,7 +635,7 @@ class Encoder(nn.Module):
         if self.moments is not None:
             self.moments.observe(obs.vector)
         if self.pixels is not None:  # one spread for all: a pixel's own would blow up its noise
-            self.pixels.observe(obs.image[:: 1 + len(obs.image) // 257].float())
+            self.pixels.observe(obs.image[:: 1 + len(obs.image) // 100].float())
             self.brightest.copy_(3 * self.pixels.std.square().mean().sqrt().clamp(min=0.01))
         elif self.cnn is not None:
             self.brightest.clamp_(min=torch.stack(obs.image.aminmax()).float().abs().max())

@@ -82,7 +82,7 @@ class Hyperparameters:
     target_network_frequency: Count = _Auto(128)  # env steps between moves of the target network
     tau: float = 0.25  # how far it moves each time; 1: a hard copy
     gamma: float = 0.995  # discount per step
-    n_step: int = _Auto(8)  # the most rewards summed before a bootstrap; 1 for images
+    n_step: int = _Auto(8)  # the most rewards summed before a bootstrap; 1 for small images
     start_e: float = 1.0  # epsilon, the chance of a random action, at the start
     end_e: float = 0.02  # epsilon after its fall
     exploration_fraction: float = 0.2  # share of the run over which epsilon falls
@@ -109,8 +109,9 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
     """Train on args.env_id, or on what env_fn makes. on_log gets each row of the log."""
     with open_run(args, env_fn, on_log) as run:
         args, envs = run.args, run.envs
-        if envs.spaces.image_shape[0] and isinstance(args.n_step, _Auto):
-            args = run.args = replace(args, n_step=1)  # convolutions need the least noisy targets
+        small_images = envs.spaces.image_shape[0] and not envs.spaces.has_frames
+        if small_images and isinstance(args.n_step, _Auto):
+            args = run.args = replace(args, n_step=1)  # their narrow network needs quiet targets
         agent = run.prepare(Agent(args, envs.spaces))
         target = copy.deepcopy(agent).eval()
         kind = Adam if args.optimizer == "adam" else RMSprop
@@ -541,8 +542,7 @@ def saved_flags(args: Args) -> dict[str, Any]:
     if args.evaluate:
         left_out |= {"device", "threads"}  # the policy may have moved to another machine
         saved["args"]["env_kwargs"] |= saved["args"].pop("eval_env_kwargs", {})
-    known = vars(args).keys() - left_out
-    return {name: value for name, value in saved["args"].items() if name in known}
+    return {name: x for name, x in saved["args"].items() if name in vars(args).keys() - left_out}
 
 
 def with_saved_flags(args: Any) -> Args:
@@ -642,12 +642,12 @@ class Encoder(nn.Module):
                 self.pixels = Moments(*spaces.image_shape, leeway=0.02)
 
     def forward(self, obs: Obs) -> Tensor:
-        moments = self.moments
-        vector = obs.vector if moments is None else moments(obs.vector).clamp_(-10, 10)
+        vector = self.moments(obs.vector).clamp_(-10, 10) if self.moments else obs.vector
         if self.cnn is None:
             return vector
         image = obs.image.to(torch.float32, copy=True, memory_format=torch.channels_last)  # faster
-        image = image if self.pixels is None else image.sub_(self.pixels.mean)  # what stands out
+        if self.pixels is not None:  # leave what stands out; mixed layouts would be slow
+            image.sub_(self.pixels.mean[None].contiguous(memory_format=torch.channels_last))
         return torch.cat([vector, self.cnn(image.div_(self.brightest))], dim=1)
 
     def observe(self, obs: Obs) -> None:
@@ -655,7 +655,7 @@ class Encoder(nn.Module):
         if self.moments is not None:
             self.moments.observe(obs.vector)
         if self.pixels is not None:  # one spread for all: a pixel's own would blow up its noise
-            self.pixels.observe(obs.image[:: 1 + len(obs.image) // 257].float())
+            self.pixels.observe(obs.image[:: 1 + len(obs.image) // 100].float())
             self.brightest.copy_(3 * self.pixels.std.square().mean().sqrt().clamp(min=0.01))
         elif self.cnn is not None:
             self.brightest.clamp_(min=torch.stack(obs.image.aminmax()).float().abs().max())

@@ -3,11 +3,12 @@
 python -m benchmarks._remake benchmarks/results/returns.json
 
 Such a file is a list of records, each with a `command`. To add one, write only that key.
+It needs Linux. The CPU time of a command that was stopped counts only from where it went on.
 """
 
 import json
+import os
 import shlex
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -85,16 +86,24 @@ def record(command: str, out: Path) -> Json:
     return {"command": command, "processor": processor()} | figures
 
 
+def _run(command: str, out: Path) -> tuple[int, Json]:
+    """Its exit status, and its cost: the CPU time of all processes and the peak of the largest."""
+    words = [sys.executable, *shlex.split(command)[1:], "--out", str(out)]
+    _, status, usage = os.wait4(os.posix_spawn(sys.executable, words, os.environ), 0)
+    cost = {"cpu_seconds": round(usage.ru_utime + usage.ru_stime)}
+    return os.waitstatus_to_exitcode(status), cost | {"peak_mb": usage.ru_maxrss // 1024}
+
+
 def remake(args: Args) -> int:
     records = json.loads(args.file.read_text())
     for old in records:
         _program(old["command"])
     for index, old in enumerate(records):
         out = args.out / f"{args.file.stem}-{index}"
-        words = shlex.split(old["command"])[1:]
-        if status := subprocess.run([sys.executable, *words, "--out", out]).returncode:
+        status, cost = _run(old["command"], out)
+        if status:
             return status
-        records[index] = record(old["command"], out)
+        records[index] = record(old["command"], out) | cost
         write_json(args.file, records)
     return 0
 

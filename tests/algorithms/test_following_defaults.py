@@ -54,8 +54,9 @@ def flags_used(script, space, *words):
 
 
 @over(ANY_Q_LEARNER)
-def test_images_get_returns_of_one_step(script):
+def test_only_small_images_get_returns_of_one_step(script):
     assert flags_used(script, Box(0, 1, (3,)))["n_step"] == 8
+    assert flags_used(script, FRAME)["n_step"] == 8
     assert flags_used(script, BOARD)["n_step"] == 1
     assert flags_used(script, BOARD, "--n-step", "5")["n_step"] == 5
 

@@ -24,6 +24,7 @@ def test_a_record_gets_the_returns_of_its_runs():
     results = sorted(Path("results/remake").rglob("result.json"))
     first, second = (json.loads(path.read_text())["eval_return_mean"] for path in results)
     assert record["entries"][0]["returns_by_seed"] == {"101": first, "102": second}
+    assert record["cpu_seconds"] > 0 and 100 < record["peak_mb"] < 10_000
     curves = record["entries"][0]["evaluations_by_seed"]
     assert len(curves["101"]) == 2 and (curves["101"][-1], curves["102"][-1]) == (first, second)
 
