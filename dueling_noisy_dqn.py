@@ -78,7 +78,7 @@ class Hyperparameters:
     total_timesteps: Count = 100_000  # env steps to train for, rounded up to a step of all envs
     num_envs: int = _Auto(32)  # envs stepped side by side; fewer in a short run
     buffer_size: Count = 100_000  # steps that the replay holds
-    batch_size: Count = 256  # transitions per update
+    batch_size: Count = _Auto(256)  # transitions per update; for frames half, twice as often
     learning_starts: Count = _Auto(4_000)  # env steps of play first; at most half of the run
     train_frequency: Count = _Auto(64)  # env steps per update; fewer in a short run
     target_network_frequency: Count = _Auto(128)  # env steps between moves of the target network
@@ -102,8 +102,7 @@ class Hyperparameters:
 
     def check(self) -> None:
         check_range(self, 0, 1, "gamma", "tau", "start_e", "end_e", "exploration_fraction")
-        check_range(self, 0, math.inf, "sigma0")
-        check_range(self, 0, math.inf, "total_timesteps", "learning_starts")
+        check_range(self, 0, math.inf, "total_timesteps", "learning_starts", "sigma0")
         check_range(self, 1, math.inf, "batch_size", "train_frequency", "n_step")
         check_range(self, 1, math.inf, "target_network_frequency")
         require(self.tau > 0, "--tau must be above 0, or the target network never moves")
@@ -113,16 +112,17 @@ class Hyperparameters:
 def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) -> Result:
     """Train on args.env_id, or on what env_fn makes. on_log gets each row of the log."""
     with open_run(args, env_fn, on_log) as run:
-        args, envs = run.args, run.envs
-        small_images = envs.spaces.image_shape[0] and not envs.spaces.has_frames
-        if small_images and isinstance(args.n_step, _Auto):
-            args = run.args = replace(args, n_step=1)  # their narrow network needs quiet targets
-        agent = run.prepare(Agent(args, envs.spaces))
+        args, envs, spaces = run.args, run.envs, run.envs.spaces
+        if spaces.image_shape[0] and not spaces.has_frames and isinstance(args.n_step, _Auto):
+            args = run.args = replace(args, n_step=1)  # a small image's network needs quiet targets
+        if spaces.has_frames and type(args.batch_size) is type(args.train_frequency) is _Auto:
+            args = run.args = replace(args, batch_size=128, train_frequency=32)  # learns sooner
+        agent = run.prepare(Agent(args, spaces))
         target = copy.deepcopy(agent).eval()
         kind = Adam if args.optimizer == "adam" else RMSprop
         optimizer = kind(agent.parameters(), args.learning_rate, args.max_grad_norm)
         optimizer.beta2 = 0.99  # the large gradients of the first noise must soon be forgotten
-        replay = Replay(args, envs.spaces, run.device)
+        replay = Replay(args, spaces, run.device)
         run.begin(target=target, optimizer=optimizer, replay=replay)
         warm_up = min(args.learning_starts, args.total_timesteps // 2)
 

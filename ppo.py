@@ -80,7 +80,7 @@ class Hyperparameters:
     gamma: float = 0.995  # discount per step
     gae_lambda: float = 0.95  # 0: one-step advantages; 1: Monte Carlo
     clip_coef: float = 0.2  # how far the probability ratio may move from 1
-    ent_coef: float | None = None  # weight of the entropy bonus; by default 0.003, or 0 for Box
+    ent_coef: float | None = None  # weight of the entropy bonus; by default 0.01, or 0 for Box
     vf_coef: float = 0.5  # weight of the value loss
     target_kl: float | None = None  # skip the remaining epochs once the policy has moved this far
     learning_rate: float = 1.5e-3  # Adam's step size; 1e-3 for frames
@@ -230,7 +230,7 @@ def approx_kl(log_ratio: Tensor) -> Tensor:
 
 def epochs_and_bonus(args: Args, continuous: bool) -> tuple[int, float]:
     """A Gaussian needs more passes than a softmax, and an entropy bonus only keeps it wide."""
-    epochs, ent_coef = (8, 0.0) if continuous else (4, 0.003)
+    epochs, ent_coef = (8, 0.0) if continuous else (4, 0.01)
     if args.update_epochs is not None:
         epochs = args.update_epochs
     if args.ent_coef is not None:

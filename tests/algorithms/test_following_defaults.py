@@ -10,6 +10,7 @@ from gymnasium.spaces import Box
 from scripts import ACTOR_CRITICS, ANY_Q_LEARNER, EACH_LEARNER_FAMILY, over
 
 import dqn
+import dueling_noisy_dqn
 
 COUNTS = ("num_envs", "learning_starts", "train_frequency", "target_network_frequency")
 FRAME, BOARD = Box(0, 255, (36, 36, 1), np.uint8), Box(0, 1, (4, 4, 2), bool)
@@ -59,6 +60,18 @@ def test_only_small_images_get_returns_of_one_step(script):
     assert flags_used(script, FRAME)["n_step"] == 8
     assert flags_used(script, BOARD)["n_step"] == 1
     assert flags_used(script, BOARD, "--n-step", "5")["n_step"] == 5
+
+
+def test_on_frames_the_dueling_script_makes_twice_the_updates_at_half_the_size():
+    def sizes(space, *words):
+        stop_at_once = ["--eval-episodes=1", "--eval-every=1", "--target-return=-1e9"]
+        flags = flags_used(dueling_noisy_dqn, space, "--total-timesteps=1e5", *stop_at_once, *words)
+        return flags["batch_size"], flags["train_frequency"]
+
+    assert sizes(BOARD) == (256, 64)
+    assert sizes(FRAME) == (128, 32)
+    assert sizes(FRAME, "--batch-size", "256") == (256, 64)
+    assert sizes(FRAME, "--train-frequency", "64") == (256, 64)
 
 
 @over(EACH_LEARNER_FAMILY)

@@ -245,7 +245,7 @@ def test_ppo_ratio_starts_from_one_on_a_box(monkeypatch):
 @pytest.mark.parametrize(
     ("action_space", "flags", "epochs", "ent_coef"),
     [
-        (spaces.Discrete(2), {}, 4, 0.003),
+        (spaces.Discrete(2), {}, 4, 0.01),
         (spaces.Box(-1, 1, (2,)), {}, 8, 0),
         (spaces.Discrete(2), {"update_epochs": 3, "ent_coef": 0}, 3, 0),
         (spaces.Box(-1, 1, (2,)), {"update_epochs": 3, "ent_coef": 0.5}, 3, 0.5),
