@@ -455,7 +455,7 @@ class Args(Hyperparameters):
         share = self.total_timesteps / Args.total_timesteps  # a short run updates more often
         for name in ("num_envs", "learning_starts", "train_frequency", "target_network_frequency"):
             if share < 1 and isinstance(default := getattr(self, name), _Auto) and not self.resume:
-                setattr(self, name, math.ceil(default * max(math.sqrt(share), 1 / 16)))
+                setattr(self, name, math.ceil(default * max(min(share**0.5, 2.5 * share), 1 / 16)))
 
     __slots__ = ("given",)  # a slot stays out of vars(args), which then holds only flags
 

@@ -18,9 +18,14 @@ FRAME, BOARD = Box(0, 255, (36, 36, 1), np.uint8), Box(0, 1, (4, 4, 2), bool)
 
 @pytest.mark.parametrize(
     ("budget", "counts"),
-    [(1e6, [32, 2000, 64, 128]), (25_000, [16, 1000, 32, 64]), (0, [2, 125, 4, 8])],
+    [
+        (1e6, [32, 2000, 64, 128]),
+        (25_000, [16, 1000, 32, 64]),
+        (5_000, [4, 250, 8, 16]),
+        (0, [2, 125, 4, 8]),
+    ],
 )
-def test_q_learnings_counts_shrink_with_the_root_of_a_short_budget(budget, counts):
+def test_q_learnings_counts_shrink_with_a_short_budget(budget, counts):
     for args in (dqn.Args(budget), dqn.parse_args(["--total-timesteps", str(budget)])):
         assert [getattr(args, name) for name in COUNTS] == counts
 
