@@ -76,7 +76,7 @@ class Hyperparameters:
     num_envs: int = _Auto(32)  # envs stepped side by side; fewer in a short run
     num_steps: Count = 64  # steps per env in a rollout
     update_epochs: int | None = None  # passes over each rollout; by default 4, or 8 for Box actions
-    num_minibatches: int = 4  # gradient steps per pass
+    num_minibatches: int = _Auto(4)  # gradient steps per pass; 8 for frames
     gamma: float = 0.995  # discount per step
     gae_lambda: float = 0.95  # 0: one-step advantages; 1: Monte Carlo
     clip_coef: float = 0.2  # how far the probability ratio may move from 1
@@ -102,6 +102,8 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
     """Train on args.env_id, or on what env_fn makes. on_log gets each row of the log."""
     with open_run(args, env_fn, on_log) as run:
         args, envs = run.args, run.envs
+        if envs.spaces.has_frames and isinstance(args.num_minibatches, _Auto):
+            args = run.args = replace(args, num_minibatches=8)  # more steps for the same arithmetic
         agent = run.prepare(Agent(args, envs.spaces))
         optimizer = BoostedAdam(agent, args)  # Adam, with longer steps for the critic
         run.begin(optimizer=optimizer)
@@ -231,11 +233,9 @@ def approx_kl(log_ratio: Tensor) -> Tensor:
 def epochs_and_bonus(args: Args, continuous: bool) -> tuple[int, float]:
     """A Gaussian needs more passes than a softmax, and an entropy bonus only keeps it wide."""
     epochs, ent_coef = (8, 0.0) if continuous else (4, 0.01)
-    if args.update_epochs is not None:
-        epochs = args.update_epochs
     if args.ent_coef is not None:
         ent_coef = args.ent_coef
-    return epochs, ent_coef
+    return args.update_epochs or epochs, ent_coef
 
 
 class Batch(NamedTuple):

@@ -11,6 +11,7 @@ from scripts import ACTOR_CRITICS, ANY_Q_LEARNER, EACH_LEARNER_FAMILY, over
 
 import dqn
 import dueling_noisy_dqn
+import ppo
 
 COUNTS = ("num_envs", "learning_starts", "train_frequency", "target_network_frequency")
 FRAME, BOARD = Box(0, 255, (36, 36, 1), np.uint8), Box(0, 1, (4, 4, 2), bool)
@@ -77,6 +78,12 @@ def test_on_frames_the_dueling_script_makes_twice_the_updates_at_half_the_size()
     assert sizes(FRAME) == (128, 32)
     assert sizes(FRAME, "--batch-size", "256") == (256, 64)
     assert sizes(FRAME, "--train-frequency", "64") == (256, 64)
+
+
+def test_on_frames_ppo_makes_twice_the_updates_at_half_the_size():
+    assert flags_used(ppo, BOARD)["num_minibatches"] == 4
+    assert flags_used(ppo, FRAME)["num_minibatches"] == 8
+    assert flags_used(ppo, FRAME, "--num-minibatches", "4")["num_minibatches"] == 4
 
 
 @over(EACH_LEARNER_FAMILY)
