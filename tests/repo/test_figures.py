@@ -49,3 +49,14 @@ def test_the_races_and_timings_are_those_of_the_file():
         for measure in measures:
             for row in peers.summary_rows(measure, record[measure])[: len(record[measure])]:
                 assert " | ".join(row[:5]) in PAGE
+
+
+def test_the_picture_scores_are_those_of_the_file():
+    cells = {}
+    for record in records("pictures"):
+        for row in record["rows"]:
+            returns = ", ".join(f"{x:.2f}" for x in row["returns_by_seed"].values())
+            cells.setdefault(row["entry"], []).append(returns)
+    section = PAGE.partition("### Pictures")[2].partition("###")[0]
+    rows = [line.strip("| ").split(" | ") for line in section.splitlines() if line.startswith("|")]
+    assert {row[0]: row[2:] for row in rows[2:]} == cells
