@@ -60,3 +60,10 @@ def test_the_picture_scores_are_those_of_the_file():
     section = PAGE.partition("### Pictures")[2].partition("###")[0]
     rows = [line.strip("| ").split(" | ") for line in section.splitlines() if line.startswith("|")]
     assert {row[0]: row[2:] for row in rows[2:]} == cells
+
+
+def test_the_curves_on_pong_are_those_of_the_file():
+    for record in records("pong"):
+        (curve,) = record["entries"][0]["evaluations_by_seed"].values()
+        returns = ", ".join(f"{x:.1f}" for x in curve)
+        assert f"| {returns} | {record['cpu_seconds'] / 60:.0f} | {record['peak_mb']:,} |" in PAGE
