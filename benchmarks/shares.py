@@ -24,7 +24,10 @@ LEARNERS = tuple(name for name in SCRIPTS if name != "bc")
 
 @dataclass
 class Args:
-    """Train each script with its defaults, and time the parts of its loop."""
+    """Train each script with its defaults for this budget, and time the parts of its loop.
+
+    Where a script collects rollouts, acting includes the working out of their advantages.
+    """
 
     algos: tuple[str, ...] = LEARNERS  # complete scripts other than bc, or paths of copies
     env_id: str = "CartPole-v1"  # a gymnasium id
@@ -56,10 +59,10 @@ def ceiling(script: ModuleType, flags: Any) -> float:
 
 def measure(script: ModuleType, args: Args) -> list[str]:
     spent: dict[str, float] = defaultdict(float)
-    acting = "forward" if hasattr(script, "collect") else "act"
+    collects = hasattr(script, "collect")
     targets = [
         (script.Envs, "call", "env"),
-        (script.Agent, acting, "acting"),
+        (script, "collect", "acting") if collects else (script.Agent, "act", "acting"),
         (script, "update", "update"),
     ]
     if hasattr(script, "Replay"):
@@ -78,6 +81,8 @@ def measure(script: ModuleType, args: Args) -> list[str]:
             threads=1,
         )
         script.train(flags, on_log=rows.append)
+    if collects:  # it steps the envs too
+        spent["acting"] -= spent["env"]
     shares = [spent[part] / rows[-1]["seconds"] for part in PARTS]
     cells = [f"{share:.0%}" for share in (*shares, 1 - sum(shares))]
     return [f"{rows[-1]['sps']:,.0f}", *cells, f"{ceiling(script, flags):,.0f}"]

@@ -149,7 +149,7 @@ def test_shares_cover_each_part_of_the_loop(capsys):
     assert shares.main(["--algos", "dqn", "vpg", "--total-timesteps", "3000"]) == 0
     for line in capsys.readouterr().out.splitlines()[2:]:
         percents = [int(cell.strip(" %")) for cell in line.split("|")[3:7]]
-        assert min(percents) >= 0 and abs(sum(percents) - 100) <= 2 and percents[2] > 0
+        assert min(percents) >= 0 and abs(sum(percents) - 100) <= 2 and min(percents[:3]) > 0
 
 
 @pytest.mark.parametrize("name", ["bc", "minimal/ppo"])
