@@ -77,10 +77,10 @@ class Hyperparameters:
     num_envs: int = _Auto(32)  # envs stepped side by side; fewer in a short run
     buffer_size: Count = 100_000  # steps that the replay holds
     batch_size: Count = 256  # transitions per update
-    learning_starts: Count = _Auto(2_000)  # env steps of random play; at most half of the run
+    learning_starts: Count = _Auto(2_000)  # random steps; fewer in a short run, at most half
     train_frequency: Count = _Auto(64)  # env steps per update; fewer in a short run
-    target_network_frequency: Count = _Auto(128)  # env steps between moves of the target network
-    tau: float = 0.25  # how far it moves each time; 1: a hard copy
+    target_network_frequency: Count = _Auto(128)  # env steps per move; fewer in a short run
+    tau: float = 0.25  # how far the target network moves each time; 1: a hard copy
     gamma: float = 0.995  # discount per step
     n_step: int = _Auto(8)  # the most rewards summed before a bootstrap; 1 for small images
     start_e: float = 1.0  # epsilon, the chance of a random action, at the start
@@ -348,7 +348,7 @@ class Agent(nn.Module):
 # ==================================================================================================
 # The algorithm ends here. Next: Flags, Network parts, Spaces, Envs, Files, Playing a policy and
 # The run. It is plumbing, but for what also shapes learning: Network parts (first weights, input
-# scaling, the optimisers), STEP_CAP and Run.rate_factor.
+# scaling, the optimisers), Args.__post_init__, STEP_CAP and Run.
 # ==================================================================================================
 
 FORMAT_VERSION = 1
@@ -530,14 +530,12 @@ def tunes_a_box_clone(args: Args, saved: dict[str, Any]) -> bool:
 
 def saved_flags(args: Args) -> dict[str, Any]:
     """The flags that --resume, --evaluate or --init-from take from their file."""
-    saved = load_source(args)
-    if not saved:
+    if not (saved := load_source(args)):
         return {}
     if args.init_from:
         flags = {name: saved["args"][name] for name in ENV_FLAGS + NETWORK if name in saved["args"]}
-        if tunes_a_box_clone(args, saved):
-            flags["learning_rate"] = Args.learning_rate / 10
-        return flags
+        usual = min(Args.learning_rate, 1e-3 if Spaces(saved["spaces"]).has_frames else math.inf)
+        return flags | {"learning_rate": usual / 10} if tunes_a_box_clone(args, saved) else flags
     left_out = {"run_dir", "resume", "init_from", "evaluate", "render"}
     if args.evaluate:
         left_out |= {"device", "threads"}  # the policy may have moved to another machine
@@ -546,10 +544,10 @@ def saved_flags(args: Args) -> dict[str, Any]:
 
 
 def with_saved_flags(args: Any) -> Args:
-    """Fill from the saved run each field that the caller did not set."""
-    defaults = vars(Args())
-    own = {name: x for name, x in vars(args).items() if name in args.given or x != defaults[name]}
-    complete = len(own) == len(defaults)  # as from the command line: the file need not be reread
+    """Fill from the saved run each field that the caller did not set. A changed type counts."""
+    unset = {name: (x, type(x)) for name, x in vars(Args()).items() if name not in args.given}
+    own = {name: x for name, x in vars(args).items() if (x, type(x)) != unset.get(name)}
+    complete = len(own) == len(vars(args))  # as from the command line: no need to reread the file
     return args if complete else Args(**(saved_flags(args) | own))
 
 
@@ -1404,7 +1402,7 @@ def policy_file(agent: Agent, args: Args, spaces: Spaces) -> dict[str, Any]:
 
 
 def all_finite(policy: dict[str, Any]) -> bool:
-    return all(value.isfinite().all() for value in policy["weights"].values())
+    return all(x.isfinite().all() for x in policy["weights"].values() if isinstance(x, Tensor))
 
 
 def other_env(saved: dict[str, Any], flags: dict[str, Any]) -> bool:
@@ -1434,8 +1432,9 @@ def load_weights(agent: Agent, args: Args, spaces: Spaces, saved: dict[str, Any]
     if dropped := [key for key in saved["args"]["env_kwargs"] if key not in args.env_kwargs]:
         notice(f"--env-kwargs drops {dropped}, which {source} had: repeat them to keep them")
     agent.load_state_dict(saved["weights"], strict=False)
-    if tunes_a_box_clone(args, saved) and agent.encoder.moments is not None:
-        agent.encoder.moments.count.clamp_(min=1e6)  # as if from many rows, so it changes slowly
+    for moments in (agent.encoder.moments, agent.encoder.pixels):
+        if moments is not None and tunes_a_box_clone(args, saved):
+            moments.count.clamp_(min=1e6)  # as if from many rows, so it changes slowly
 
 
 def add_unit(agent: nn.Module, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
@@ -1767,7 +1766,8 @@ class Run:
         self.envs.spaces = fit_spaces(self.envs, args, self.saved)
         check_sizes(args, self.envs.spaces)
         if self.envs.spaces.has_frames and args.learning_rate is Args.learning_rate:  # not given
-            self.args = replace(args, learning_rate=1e-3)  # longer steps kill convolutions' units
+            rate = min(args.learning_rate, 1e-3)  # longer steps kill convolutions' units
+            self.args = replace(args, learning_rate=rate)
         self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
         early = args.eval_env_kwargs or args.vector_mode == "async"  # a later fork pins memory
         self.eval_envs = self.open_eval_envs() if early and args.eval_episodes else None

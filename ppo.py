@@ -89,7 +89,7 @@ class Hyperparameters:
     max_grad_norm: float = 0.5  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the actor and of the critic
     normalize_obs: bool = True  # standardise vectors and frames by running statistics
-    scale_rewards: bool = True  # let the critic work in standardised units, whatever the rewards
+    scale_rewards: bool = True  # standardise values; shrink advantages; restart a bad critic
 
     def check(self) -> None:
         check_range(self, 0, 1, "gamma", "gae_lambda")
@@ -558,14 +558,12 @@ def tunes_a_box_clone(args: Args, saved: dict[str, Any]) -> bool:
 
 def saved_flags(args: Args) -> dict[str, Any]:
     """The flags that --resume, --evaluate or --init-from take from their file."""
-    saved = load_source(args)
-    if not saved:
+    if not (saved := load_source(args)):
         return {}
     if args.init_from:
         flags = {name: saved["args"][name] for name in ENV_FLAGS + NETWORK if name in saved["args"]}
-        if tunes_a_box_clone(args, saved):
-            flags["learning_rate"] = Args.learning_rate / 10
-        return flags
+        usual = min(Args.learning_rate, 1e-3 if Spaces(saved["spaces"]).has_frames else math.inf)
+        return flags | {"learning_rate": usual / 10} if tunes_a_box_clone(args, saved) else flags
     left_out = {"run_dir", "resume", "init_from", "evaluate", "render"}
     if args.evaluate:
         left_out |= {"device", "threads"}  # the policy may have moved to another machine
@@ -574,10 +572,10 @@ def saved_flags(args: Args) -> dict[str, Any]:
 
 
 def with_saved_flags(args: Any) -> Args:
-    """Fill from the saved run each field that the caller did not set."""
-    defaults = vars(Args())
-    own = {name: x for name, x in vars(args).items() if name in args.given or x != defaults[name]}
-    complete = len(own) == len(defaults)  # as from the command line: the file need not be reread
+    """Fill from the saved run each field that the caller did not set. A changed type counts."""
+    unset = {name: (x, type(x)) for name, x in vars(Args()).items() if name not in args.given}
+    own = {name: x for name, x in vars(args).items() if (x, type(x)) != unset.get(name)}
+    complete = len(own) == len(vars(args))  # as from the command line: no need to reread the file
     return args if complete else Args(**(saved_flags(args) | own))
 
 
@@ -1450,7 +1448,7 @@ def policy_file(agent: Agent, args: Args, spaces: Spaces) -> dict[str, Any]:
 
 
 def all_finite(policy: dict[str, Any]) -> bool:
-    return all(value.isfinite().all() for value in policy["weights"].values())
+    return all(x.isfinite().all() for x in policy["weights"].values() if isinstance(x, Tensor))
 
 
 def other_env(saved: dict[str, Any], flags: dict[str, Any]) -> bool:
@@ -1480,8 +1478,9 @@ def load_weights(agent: Agent, args: Args, spaces: Spaces, saved: dict[str, Any]
     if dropped := [key for key in saved["args"]["env_kwargs"] if key not in args.env_kwargs]:
         notice(f"--env-kwargs drops {dropped}, which {source} had: repeat them to keep them")
     agent.load_state_dict(saved["weights"], strict=False)
-    if tunes_a_box_clone(args, saved) and agent.encoder.moments is not None:
-        agent.encoder.moments.count.clamp_(min=1e6)  # as if from many rows, so it changes slowly
+    for moments in (agent.encoder.moments, agent.encoder.pixels):
+        if moments is not None and tunes_a_box_clone(args, saved):
+            moments.count.clamp_(min=1e6)  # as if from many rows, so it changes slowly
 
 
 def rng_state(device: torch.device) -> dict[str, Tensor]:
@@ -1778,7 +1777,8 @@ class Run:
         self.envs.spaces = fit_spaces(self.envs, args, self.saved)
         check_sizes(args, self.envs.spaces)
         if self.envs.spaces.has_frames and args.learning_rate is Args.learning_rate:  # not given
-            self.args = replace(args, learning_rate=1e-3)  # longer steps kill convolutions' units
+            rate = min(args.learning_rate, 1e-3)  # longer steps kill convolutions' units
+            self.args = replace(args, learning_rate=rate)
         self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
         early = args.eval_env_kwargs or args.vector_mode == "async"  # a later fork pins memory
         self.eval_envs = self.open_eval_envs() if early and args.eval_episodes else None

@@ -7,7 +7,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from scripts import log_rows, read, refusal, same_weights, small
+from awkward_envs import Gives, random_demos
+from scripts import POLICY_GRADIENTS, log_rows, over, read, refusal, same_weights, small
 from torch.testing import assert_close
 
 import bc
@@ -157,6 +158,24 @@ def test_a_box_clone_is_fine_tuned_gently(demos):
     assert rate(ppo, tuned.run_dir / "policy.pt") == 1.5e-3
     assert rate(bc, source, "--demos", "box.npz") == 1e-3
     assert rate(ppo, bc.train(small(bc, demos=demos)).run_dir / "policy.pt") == 1.5e-3
+
+
+@over(POLICY_GRADIENTS)
+def test_so_is_a_box_clone_on_frames(script):
+    """The demonstrations are noise, and play soon shows only white frames."""
+    frame, dial = gym.spaces.Box(0, 255, (36, 36, 1), np.uint8), gym.spaces.Box(-1, 1, (1,))
+
+    def make():
+        env = Gives(frame, frame.high)
+        env.action_space = dial
+        return env
+
+    clone = bc.train(small(bc, demos=random_demos(frame, dial), eval_episodes=0), make)
+    flags = {"total_timesteps": 32, "anneal_lr": False, "eval_episodes": 0}
+    tuned = script.train(small(script, init_from=str(clone.run_dir / "policy.pt"), **flags), make)
+    before, after = (result.policy.agent.encoder.pixels.mean for result in (clone, tuned))
+    assert_close(after, before, atol=0.1, rtol=0)
+    assert log_rows(tuned.run_dir)[0]["learning_rate"] == pytest.approx(1e-4)
 
 
 def write(name="data.npz", **arrays):

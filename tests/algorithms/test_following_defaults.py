@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from scripts import ACTOR_CRITICS, ANY_Q_LEARNER, EACH_LEARNER_FAMILY, over
 import dqn
 import dueling_noisy_dqn
 import ppo
+from benchmarks.common import import_script
 
 COUNTS = ("num_envs", "learning_starts", "train_frequency", "target_network_frequency")
 FRAME, BOARD = Box(0, 255, (36, 36, 1), np.uint8), Box(0, 1, (4, 4, 2), bool)
@@ -41,6 +43,13 @@ def test_a_short_run_of_rollouts_takes_fewer_envs(script, share, envs):
 def test_a_given_count_stays_even_if_it_equals_the_default(script):
     assert script.Args(total_timesteps=100, num_envs=32).num_envs == 32
     assert script.parse_args(["--total-timesteps", "100", "--num-envs", "32"]).num_envs == 32
+
+
+@over(EACH_LEARNER_FAMILY)
+def test_so_does_a_count_that_is_assigned_later(script):
+    args = script.Args(total_timesteps=0, eval_episodes=0, run_dir="run")
+    args.num_envs = 32
+    assert json.loads((script.train(args).run_dir / "args.json").read_text())["num_envs"] == 32
 
 
 @over(EACH_LEARNER_FAMILY)
@@ -92,3 +101,10 @@ def test_frames_get_a_lower_rate(script):
     assert flags_used(script, BOARD)["learning_rate"] == usual
     assert flags_used(script, FRAME)["learning_rate"] == 1e-3
     assert flags_used(script, FRAME, "--learning-rate", str(usual))["learning_rate"] == usual
+
+
+def test_frames_do_not_raise_the_low_default_rate_of_an_edited_copy():
+    source = Path(ppo.__file__).read_text(encoding="utf-8")
+    edited = source.replace("learning_rate: float = 1.5e-3", "learning_rate: float = 2.5e-4")
+    Path("slower.py").write_text(edited, encoding="utf-8")
+    assert flags_used(import_script("slower.py"), FRAME)["learning_rate"] == 2.5e-4

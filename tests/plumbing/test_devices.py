@@ -106,6 +106,8 @@ def waits_while_playing(script, steps, monkeypatch):
         envs.device = meta
         envs.reset((1,))
         agent = script.Agent(args, envs.spaces).to(meta)
+        tensor = torch.tensor  # for a GPU it copies from the host, which it skips for meta
+        monkeypatch.setattr(torch, "tensor", lambda x, device="cpu", **y: tensor(x, **y).to(device))
         if script.ALGORITHM not in Q_LEARNERS:
             with Waits() as waits:
                 script.collect(agent, envs, args)

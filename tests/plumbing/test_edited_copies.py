@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from awkward_envs import Quiz, brief, fit
-from scripts import ALL, EACH_NETWORK, log_rows, over, read
+from scripts import ALL, EACH_NETWORK, EACH_RUN, log_rows, over, read
 from torch import nn
 
 import bc
@@ -113,3 +113,22 @@ def test_weights_that_do_not_fit_an_edited_network_are_named(script, monkeypatch
     edit_agent(script, monkeypatch, widen)
     with pytest.raises(script.InputError, match=r"(actor|net|stream)\.0\.weight"):
         script.train(brief(script, init_from=stock), Quiz)
+
+
+@over(EACH_RUN)
+def test_a_torch_optimiser_is_saved_and_restored_as_a_part(script, monkeypatch):
+    begin, optimizers = script.Run.begin, []
+
+    def begin_with_one_more(run, **parts):
+        model = nn.Linear(1, 1)
+        optimizers.append(torch.optim.SGD(model.parameters(), momentum=0.9))
+        if not run.args.resume:
+            model(torch.tensor([7.0])).backward()
+            optimizers[0].step()
+        begin(run, **parts, curiosity=model, its_optimizer=optimizers[-1])
+
+    monkeypatch.setattr(script.Run, "begin", begin_with_one_more)
+    fit(script, Quiz, run_dir="run")
+    longer = {"epochs": 4} if script is bc else {"total_timesteps": 96}
+    script.train(script.Args(resume="run", **longer), Quiz)
+    assert optimizers[1].state_dict()["state"][0]["momentum_buffer"].item() == 7

@@ -70,6 +70,7 @@ def test_a_rungs_diff_leaves_most_lines_alone(line):
     assert done.returncode == 1 and done.stdout.count("\n> ") < length / 2
 
 
+@pytest.mark.slow
 @pytest.mark.posix
 def test_train_record_clone_and_fine_tune():
     for name in ("ppo.py", "bc.py"):
