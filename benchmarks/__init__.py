@@ -1,7 +1,8 @@
 """The harness: whatever one does with an env, a run or a policy, apart from training.
 
 `python -m benchmarks` lists the commands. The package is flat, because its import paths are
-released and saved inside policies. A module with a leading underscore is private. The layers:
+released and saved inside policies. A module with a leading underscore is private.
+The layers follow the subjects, and imports do not all point downwards:
 
 commands   check, report, evaluate, export, record, compare, tune, probes (with _probe_table);
            for speed: peers (with peer_runs and _short_runs), shares, gpu, graphs;
