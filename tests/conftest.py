@@ -1,9 +1,16 @@
+import gc
 import os
 
 import numpy as np
 import pytest
 import torch
 from scripts import ROOT, small
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking all imported modules again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_runtest_setup(item):

@@ -138,6 +138,7 @@ def test_q_values_stay_as_they_were_when_reward_scaling_is_turned_on(name):
     assert_behaves_as_recorded(after, name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["dqn-frames", "ppo-frames"])
 def test_a_resumed_run_sees_frames_as_it_did(name):
     script, env_fn = copied(name)
@@ -162,6 +163,7 @@ def test_a_minimal_scripts_weights_give_the_same_outputs(name):
     np.testing.assert_allclose(outputs, recorded, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_search_keeps_its_winner_and_its_runs_and_goes_on():
     def results():
         return {path: path.stat().st_mtime_ns for path in Path("search").rglob("result.json")}

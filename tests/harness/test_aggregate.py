@@ -101,6 +101,7 @@ def test_the_pooled_verdict_compares_within_envs():
     assert stats.pooled_verdict([high, high[:4]], [low, low]) == "too few seeds to tell"
 
 
+@pytest.mark.slow
 def test_the_interval_covers_the_true_iqm():
     # Envs at 0, 0.4, 0.6 and 1 with the same noise are symmetric about 0.5, the true IQM.
     centres = np.array([0, 0.4, 0.6, 1])[:, None]
@@ -156,6 +157,7 @@ def test_a_mask_per_dimension_is_drawn_from_without_listing_the_combinations():
     assert random_play.legal_choice(([1, 0], [0, 1]), [2, 2], rng).tolist() == [0, 1]
 
 
+@pytest.mark.slow
 def test_compare_measures_random_play_once_and_survives_a_broken_env(monkeypatch, capsys):
     write_toy()
     gym.register("Broken-v0", lambda: 1 / 0)
@@ -169,6 +171,7 @@ def test_compare_measures_random_play_once_and_survives_a_broken_env(monkeypatch
     assert "random play failed: ZeroDivisionError" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_many_entries_and_long_labels_are_told_apart(monkeypatch):
     figures = spy(monkeypatch, Figure, "savefig")
     labels = [*(f"entry {i}" for i in range(15)), "ppo" + " --a-long-flag 0.123" * 12]

@@ -253,6 +253,7 @@ gym.register("Local-v0", make)
 """
 
 
+@pytest.mark.slow
 def test_a_local_env_is_examined_in_another_process_and_without_torch():
     Path("local.py").write_text(LOCAL_ENV)
     (finding,) = findings_apart("local:Local-v0", '{"normalize": true}', 50)

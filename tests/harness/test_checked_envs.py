@@ -35,6 +35,7 @@ def checks(sandbox, monkeypatch):
     sys.modules.pop("stuck_env", None)
 
 
+@pytest.mark.slow
 def test_a_comparison_checks_each_form_of_an_env_once(checks, capsys):
     line = [*toy_line("toy.py", "toy.py --x 1"), "--env-ids", ENV_ID]
     for _ in range(2):
@@ -47,6 +48,7 @@ def test_a_comparison_checks_each_form_of_an_env_once(checks, capsys):
     assert len(checks) == 2 and "no width" not in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_search_and_its_final_comparison_share_one_check(checks, capsys):
     pytest.importorskip("optuna")
     line = ["--algo", "toy.py", *BRIEF, "--seeds", "1", "--check-seeds", "1", "--search", "x=3"]
@@ -56,6 +58,7 @@ def test_a_search_and_its_final_comparison_share_one_check(checks, capsys):
     assert finding in capsys.readouterr().out.split("| env ")[-1]
 
 
+@pytest.mark.slow
 def test_a_check_that_was_cut_short_is_tried_again(monkeypatch, capsys):
     line = [*toy_line("toy.py"), "--env-ids", ENV_ID]
     with monkeypatch.context() as patch:

@@ -52,6 +52,7 @@ def test_minimal_scripts_are_found_from_any_folder(tmp_path, monkeypatch):
     assert common.script_path("minimal/dqn") == ours
 
 
+@pytest.mark.slow
 def test_a_run_is_reused_only_if_nothing_that_it_depends_on_differs(my_env, monkeypatch):
     def folder(entry="mine.py", **flags):
         args = compare.Args(algos=(entry,), env_ids=(my_env[1],), **flags)
@@ -106,6 +107,7 @@ def test_a_run_is_not_reused_once_its_input_changes(flags, file, travels, monkey
     assert found == ["new"] * travels
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_moved_aside_and_a_replaced_report_is_named(capsys):
     for _ in range(2):
         assert compare.main(toy_line("toy.py --crash")) == 1
@@ -145,6 +147,7 @@ def test_bad_input_is_refused_before_any_run(capsys):
     assert not Path("results").exists()
 
 
+@pytest.mark.slow
 def test_ids_are_read_as_the_scripts_read_them(capsys):
     assert jobs.threshold_of("CartPole") == gym.spec("CartPole-v1").reward_threshold
     for line, cause in [

@@ -125,6 +125,7 @@ def typed(values, space):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".pt2", pytest.param(".onnx", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("case", CASES)
 def test_the_file_acts_as_the_policy_on_raw_observations(case, suffix):
@@ -145,6 +146,7 @@ def test_the_file_acts_as_the_policy_on_raw_observations(case, suffix):
     assert run({name: batch[:1] for name, batch in feed.items()}).shape == (1, *actions.shape)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "actions", "flag", "width", "legal", "forced"),
     [

@@ -52,6 +52,7 @@ def test_a_clone_is_known_by_its_args_however_they_are_written(monkeypatch):
     assert "LEAK" not in os.environ and not Path("trained").exists()
 
 
+@pytest.mark.slow
 def test_a_run_that_timed_out_gets_no_fresh_clock():
     Path("hold").touch()
     line = [*toy_line("toy.py"), "--time-limit"]
@@ -77,6 +78,7 @@ def test_a_resumed_run_gets_only_the_time_that_it_has_left():
     assert outcomes()[0]["status"] == "timed out" and not Path("woke").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "change", "words"),
     [
@@ -96,6 +98,7 @@ def test_a_run_with_another_budget_is_named(file, change, words, capsys):
     assert caveat in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_entries_on_other_envs_are_named(capsys):
     same = ["""toy.py --env-kwargs '{"a": 1, "b": 2}'""", """toy.py --env_kwargs='{"b":2,"a":1}'"""]
     others = ["toy.py", f"{same[0]} --max-episode-steps 5"]
@@ -106,6 +109,7 @@ def test_entries_on_other_envs_are_named(capsys):
     assert first in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_an_env_that_came_from_a_policy_or_a_default_is_named():
     assert compare.main(toy_line("toy.py", "toy.py --x 1")) == 0
     run = next(Path("out").glob("runs/*/toy-py/*/run"))
@@ -132,6 +136,7 @@ def test_env_kwargs_that_cannot_be_used_are_refused(capsys):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_a_repeated_list_flag_adds_to_the_list():
     assert (
         compare.main([*toy_line("toy.py"), "--algos", "toy.py --x 1", "--algos=toy.py --x=2"]) == 0
@@ -139,6 +144,7 @@ def test_a_repeated_list_flag_adds_to_the_list():
     assert [row["entry"] for row in entries()] == ["toy.py", "toy.py --x 1", "toy.py --x=2"]
 
 
+@pytest.mark.slow
 def test_a_search_takes_repeated_flags_and_env_kwargs():
     pytest.importorskip("optuna")
     line = ["--algo", "toy.py", "--search", "x=3", *BRIEF, "--search", "level=200", "--seeds", "1"]

@@ -49,6 +49,7 @@ INPUTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", INPUTS)
 def test_runs_that_met_an_edited_input_are_not_kept(kind, capsys):
     name, top, flags, line = INPUTS[kind]
@@ -77,6 +78,7 @@ def test_an_edit_that_is_undone_within_a_run_is_seen():
     assert returns() == [None]
 
 
+@pytest.mark.slow
 @pytest.mark.posix
 def test_an_edit_under_a_killed_harness_is_seen():
     Path("prize.txt").write_text("1")
@@ -94,6 +96,7 @@ def test_an_edit_under_a_killed_harness_is_seen():
     assert list(Path("out").glob("runs/*/*/*.changed-1/run/checkpoint.pt"))
 
 
+@pytest.mark.slow
 def test_a_search_ends_when_an_input_is_edited_and_goes_on_once_it_is_undone(capsys, monkeypatch):
     pytest.importorskip("optuna")
     Path("prize.txt").write_text("1")
@@ -142,6 +145,7 @@ def experiments():
     return toy_line("a/mine.py", "b/mine.py")
 
 
+@pytest.mark.slow
 def test_each_script_imports_its_own_neighbours_and_is_run_again_if_they_change(experiments):
     assert compare.main(experiments) == 0
     assert returns() == [1, 2]

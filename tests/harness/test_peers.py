@@ -145,6 +145,7 @@ def test_a_measurement_runs_in_its_own_process(name):
     assert result["call_rate"] > 0
 
 
+@pytest.mark.slow
 def test_shares_cover_each_part_of_the_loop(capsys):
     assert shares.main(["--algos", "dqn", "vpg", "--total-timesteps", "3000"]) == 0
     for line in capsys.readouterr().out.splitlines()[2:]:

@@ -39,6 +39,7 @@ def table(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_a_complete_and_a_minimal_run_get_a_panel_for_every_number(figures):
     result = ppo.train(small(ppo, run_dir="a"))
     minimal_ppo.train(

@@ -57,6 +57,7 @@ signal.signal(signal.SIGTERM, save)
 """
 
 
+@pytest.mark.slow
 def test_a_run_has_time_to_save_when_every_process_gets_sigterm():
     Path("toy.py").write_text(SLOW_TO_SAVE + Path("toy.py").read_text())
     Path("hold").touch()
@@ -96,6 +97,7 @@ def test_only_a_runs_own_fault_fails_it(code, status, reason):
     assert outcome["status"] == status and reason in outcome["reason"]
 
 
+@pytest.mark.slow
 def test_a_run_whose_workers_died_is_unfinished():
     distributed = pytest.importorskip("distributed")
     future = Future()
@@ -113,6 +115,7 @@ def signal_the_best_trial(name):
     return ["--algo", "toy.py", *BRIEF, "--seeds", "1", "--check-seeds", "1", "--search", "x=3"]
 
 
+@pytest.mark.slow
 def test_a_trial_that_was_stopped_from_outside_can_still_win(capsys):
     pytest.importorskip("optuna")
     line = signal_the_best_trial(signal.SIGTERM)
@@ -122,6 +125,7 @@ def test_a_trial_that_was_stopped_from_outside_can_still_win(capsys):
     assert json.loads(Path("out/best.json").read_text())["flags"] == "--x 3"
 
 
+@pytest.mark.slow
 def test_a_trial_that_is_killed_every_time_does_not_block_the_search(capsys):
     pytest.importorskip("optuna")
     line = signal_the_best_trial(signal.SIGKILL)

@@ -86,6 +86,7 @@ def test_it_closes_in_on_an_optimum_past_trials_that_diverge(capsys):
     assert "failed: exit 1: FloatingPointError" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_gain_that_was_luck_is_said_not_to_hold(capsys):
     assert tune.main([*TOY, "--search", "lucky=True", "--check-seeds", "5"]) == 0
     assert (best()["flags"], best()["gain_holds"]) == ("--lucky", False)
@@ -97,6 +98,7 @@ def test_runs_that_fail_on_fresh_seeds_count_against_their_flags():
     assert tune.fresh_verdict([mostly_failed, {"runs": [{"return": 1}] * 30}]) == "worse"
 
 
+@pytest.mark.slow
 @pytest.mark.posix
 def test_a_hopeless_trial_is_pruned_and_the_defaults_win_a_tie(capsys):
     Path("hold").touch()  # only pruning can end the run with x = 9
@@ -108,6 +110,7 @@ def test_a_hopeless_trial_is_pruned_and_the_defaults_win_a_tie(capsys):
     assert "No trial beat the defaults" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_trials_that_crashed_do_not_bring_pruning_forward():
     # Four crash, so only the defaults have completed when the slow starter begins.
     source = Path("toy.py").read_text().replace("if args.crash:", "if args.x < 0:")
@@ -129,6 +132,7 @@ def test_queueing_a_grid_reads_the_study_a_few_times(monkeypatch):
     assert len(reads) < 10
 
 
+@pytest.mark.slow
 def test_the_defaults_of_a_search_are_those_of_its_budget():
     follows = "        self.width = self.width or self.total_timesteps\n        if self.width < 1"
     source = Path("toy.py").read_text().replace("width: int = 4", "width: int = 0")
@@ -195,6 +199,7 @@ def test_a_stopped_search_goes_on(name, capsys):
     assert all(path.stat().st_mtime_ns == time for path, time in written.items())
 
 
+@pytest.mark.slow
 def test_a_study_that_was_cut_off_while_it_wrote_goes_on():
     line = [*TOY, "--search", "x=-9:-1", "--trials"]
     assert tune.main([*line, "2"]) == 0
@@ -215,6 +220,7 @@ def test_a_search_runs_on_a_cluster():
     assert best()["flags"] == "--x 3"
 
 
+@pytest.mark.slow
 def test_a_search_in_which_all_fail_says_so_and_can_start_over(capsys):
     assert tune.main([*TOY, "--algo", "toy.py --crash", "--search", "x=1"]) == 1
     assert "every trial failed" in capsys.readouterr().err

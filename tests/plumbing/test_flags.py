@@ -46,6 +46,7 @@ BAD_FLAGS = [
 ]
 
 
+@pytest.mark.slow
 @over(EACH_FAMILY)
 def test_bad_flags(script, quick, capsys):
     for line, cause in BAD_FLAGS:

@@ -55,6 +55,7 @@ def test_each_evaluation_is_printed_and_the_best_policy_named(script, capsys):
     assert "best.pt" not in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @over(ALL)
 def test_help_starts_with_the_env(script, capsys):
     with pytest.raises(SystemExit):
