@@ -37,7 +37,7 @@ def format_table(rows: list[Json], tasks: Json) -> str:
     for row in rows:
         if row["passed"] is False:
             ability = tasks[row["task"]]["ability"]
-            text.append(f"{row['entry']} fails {row['task']} ({ability}): {row['reason']}")
+            text.append(f"{row['entry']} fails {row['task']} ({ability}): perhaps {row['reason']}")
     for row in rows:
         if row.get("overestimate") is not None:
             error = f"{row['overestimate']:+.3f}"

@@ -78,7 +78,7 @@ def test_a_time_limit_that_is_read_as_termination_is_caught(script, old, new, ca
     assert status == 0 and Path("out/probes.png").stat().st_size
     assert rows[script, "TimeLimit"]["passed"] is True and rows[script, "TimeLimit"]["score"] == 1
     assert rows["broken.py", "TimeLimit"]["passed"] is False
-    assert "broken.py fails TimeLimit (time limits): a time limit" in capsys.readouterr().out
+    assert "broken.py fails TimeLimit (time limits): perhaps a time" in capsys.readouterr().out
 
 
 @pytest.mark.slow
