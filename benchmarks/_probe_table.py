@@ -37,7 +37,8 @@ def format_table(rows: list[Json], tasks: Json) -> str:
     for row in rows:
         if row["passed"] is False:
             ability = tasks[row["task"]]["ability"]
-            text.append(f"{row['entry']} fails {row['task']} ({ability}): perhaps {row['reason']}")
+            cause = row["reason"] if row["score"] is None else f"perhaps {row['reason']}"
+            text.append(f"{row['entry']} fails {row['task']} ({ability}): {cause}")
     for row in rows:
         if row.get("overestimate") is not None:
             error = f"{row['overestimate']:+.3f}"

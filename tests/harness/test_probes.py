@@ -119,3 +119,10 @@ def test_no_failure_is_rounded_up_to_the_pass_mark():
 def test_bad_input_gets_one_line(words, capsys):
     assert probes.main(words) == 2
     assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+@pytest.mark.parametrize(("score", "cause"), [(0.2, "perhaps why"), (None, "why")])
+def test_a_low_scores_cause_is_a_guess_and_a_crashs_is_not(score, cause):
+    row = {"entry": "mine", "task": "Catch", "score": score, "passed": False, "reason": "why"}
+    text = format_table([row], {"Catch": {"ability": "a short budget"}})
+    assert f"mine fails Catch (a short budget): {cause}" in text
