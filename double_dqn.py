@@ -1370,7 +1370,10 @@ def load(path: Path, any_algorithm: bool = False) -> dict[str, Any]:
         with zipfile.ZipFile(path) as archive:
             damaged = archive.testzip()  # torch.load checks no checksum
         large = path.name == "checkpoint.pt"  # map no other file: Windows could not replace it
-        saved: Any = None if damaged else torch.load(path, "cpu", weights_only=True, mmap=large)
+        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        counts: Any = [(int, name) for name in foreign if name.endswith("._Auto")]
+        with torch.serialization.safe_globals(counts):  # version 0.3.0 saved one in a replay
+            saved: Any = None if damaged else torch.load(path, "cpu", weights_only=True, mmap=large)
     except PermissionError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from error
     except Exception:  # a bad file can raise almost any type
@@ -1454,7 +1457,7 @@ def replay_columns(replay: Replay) -> dict[str, Tensor]:
 
 def dump_replay(replay: Replay) -> dict[str, Any]:
     rng = replay.rng.bit_generator.state
-    state = {"written": replay.written, "stride": replay.stride, "rng": rng}
+    state = {"written": replay.written, "stride": int(replay.stride), "rng": rng}
     for name, column in replay_columns(replay).items():
         # Through numpy, because torch.save would write the whole storage behind a slice.
         state[name] = torch.from_numpy(column[: replay.written].cpu().numpy())

@@ -1357,7 +1357,10 @@ def load(path: Path, any_algorithm: bool = False) -> dict[str, Any]:
         with zipfile.ZipFile(path) as archive:
             damaged = archive.testzip()  # torch.load checks no checksum
         large = path.name == "checkpoint.pt"  # map no other file: Windows could not replace it
-        saved: Any = None if damaged else torch.load(path, "cpu", weights_only=True, mmap=large)
+        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        counts: Any = [(int, name) for name in foreign if name.endswith("._Auto")]
+        with torch.serialization.safe_globals(counts):  # version 0.3.0 saved one in a replay
+            saved: Any = None if damaged else torch.load(path, "cpu", weights_only=True, mmap=large)
     except PermissionError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from error
     except Exception:  # a bad file can raise almost any type

@@ -93,3 +93,10 @@ def test_init_from_takes_the_weights_the_env_and_the_network(script, quick, demo
 def test_init_from_another_family_is_refused(capsys):
     policy = dqn.train(small(dqn)).run_dir / "policy.pt"
     assert "cannot build" in refusal(ppo, capsys, "--init-from", policy)
+
+
+def test_a_dqn_run_with_the_default_number_of_envs_resumes():
+    first = dqn.train(dqn.Args(target_return=5, eval_every=3000, eval_episodes=1))
+    line = ["--resume", str(first.run_dir), "--target-return", "1e9", "--total-timesteps", "4e3"]
+    assert dqn.main(line) == 0
+    assert read(first.run_dir / "checkpoint.pt")["steps"] >= 4000 > first.steps
