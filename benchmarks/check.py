@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from . import _envs
-from ._advice import Trial
-from ._findings import findings
-from .common import Count, UsageError, require, run_command
+from .base.cli import Count, UsageError, require, run_command
+from .playing import envs as _envs
+from .playing.advice import Trial
+from .playing.findings import findings
 
 
 @dataclass(kw_only=True)

@@ -17,28 +17,21 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from . import _checks, _contract, _inputs
-from ._contract import ENV_FLAGS, Json
-from .aggregate import parse_references
-from .common import (
-    FORMAT_VERSION,
-    ROOT,
-    SCRIPTS,
-    Count,
-    UsageError,
-    claim,
-    core_count,
-    require,
-    run_command,
-    write_json,
-)
-from .execute import read_outcome
-from .jobs import Entry, Job, make_job, threshold_of
+from .analysis.aggregate import parse_references
+from .analysis.summary import read_plan
+from .base import script as _contract
+from .base.cli import Count, UsageError, core_count, require, run_command
+from .base.common import claim
+from .base.files import FORMAT_VERSION, Json, write_json
+from .base.script import ENV_FLAGS, ROOT, SCRIPTS
+from .playing.random_play import random_play
 from .presets import PRESETS
-from .random_play import random_play
 from .report import write_report
-from .runners import run_locally, run_on_cluster
-from .summary import read_plan
+from .running import checks as _checks
+from .running import inputs as _inputs
+from .running.execute import read_outcome
+from .running.jobs import Entry, Job, make_job, threshold_of
+from .running.runners import run_locally, run_on_cluster
 
 EXPERT_EPISODES = 10
 MOST_RUNS = 100_000

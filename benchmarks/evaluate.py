@@ -17,14 +17,13 @@ import numpy as np
 import torch
 from scipy import stats
 
-from . import _policies
-from ._envs import parse_kwargs, parts, seed_globals
-from ._policies import Act, Player, Setting
-from ._scripts import in_one_line, note, set_up_process
-from ._tables import write_csv
-from .common import Count, UsageError, require, return_format, run_command
-from .report import shown_interval, table
-from .stats import interval, iqm
+from .analysis.stats import interval, iqm
+from .base.cli import Count, UsageError, require, run_command
+from .base.tables import return_format, shown_interval, table, write_csv
+from .playing import policies as _policies
+from .playing.envs import parse_kwargs, parts, seed_globals
+from .playing.policies import Act, Player, Setting
+from .playing.scripts import in_one_line, note, set_up_process
 
 
 @dataclass(kw_only=True)

@@ -19,9 +19,10 @@ import torch
 import tyro
 from torch import Tensor
 
-from . import _graph, _policies
-from ._scripts import in_one_line, set_up_process
-from .common import UsageError, require, run_command
+from .base.cli import UsageError, require, run_command
+from .playing import graph as _graph
+from .playing import policies as _policies
+from .playing.scripts import in_one_line, set_up_process
 
 _ROWS = 128  # observations on which the file is checked
 _MOST_TIES = 2  # rows in which rounding may tip a choice between two equally good actions

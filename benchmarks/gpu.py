@@ -13,11 +13,12 @@ from statistics import mean, median
 
 import torch
 
-from ._contract import Json
-from .common import import_script, require, run_command, write_json
+from .base.cli import require, run_command
+from .base.files import Json, write_json
+from .base.script import import_script
+from .base.tables import table
 from .graphs import graphed
-from .peer_runs import env_maker
-from .report import table
+from .speed.peer_runs import env_maker
 
 MODES = ("cpu", "cuda", "graphs")
 FRAMES: Json = {"num_envs": 8, "hidden_sizes": ()}

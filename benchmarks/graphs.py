@@ -15,7 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .common import UsageError, import_script, require
+from .base.cli import UsageError, require
+from .base.script import import_script
 
 MAX_SHAPES = 64  # batches of further shapes are stepped eagerly, as each graph holds its inputs
 

@@ -19,10 +19,11 @@ from typing import Literal
 
 from tqdm import tqdm
 
-from . import _short_runs
-from ._contract import Json
-from .common import ROOT, import_script, require, run_command, write_json
-from .report import shown, table
+from .base.cli import require, run_command
+from .base.files import Json, write_json
+from .base.script import ROOT, import_script
+from .base.tables import shown, table
+from .speed import short_runs as _short_runs
 
 SB3 = "stable_baselines3"
 WORK_STEPS = 40_960
@@ -212,7 +213,7 @@ def run_once(measure: Measure, name: str, settings: Json, seed: int) -> Json:
     task: Json = {"library": library, "algorithm": algorithm, "settings": settings, "seed": seed}
     task |= {"race": kind == "race", "frames": kind == "frames", "lander": subject == "lander"}
     task |= {"picture": subject == "picture", "root": str(ROOT)}
-    command = [sys.executable, str(Path(__file__).with_name("peer_runs.py"))]
+    command = [sys.executable, str(Path(__file__).parent / "speed" / "peer_runs.py")]
     one_thread = os.environ | {"OMP_NUM_THREADS": "1", "JAX_PLATFORMS": "cpu"}
     task["started"] = time.time()
     done = subprocess.run(

@@ -14,13 +14,14 @@ import gymnasium as gym
 from tqdm import tqdm
 
 from . import compare, probe_tasks
-from ._contract import Json
-from ._probe_table import draw_table, format_table
-from .common import FORMAT_VERSION, claim, core_count, require, run_command, write_json
-from .jobs import Entry, Job, make_job
+from .analysis.probe_table import draw_table, format_table
+from .analysis.stats import iqm
+from .analysis.summary import read_run
+from .base.cli import core_count, require, run_command
+from .base.common import claim
+from .base.files import FORMAT_VERSION, Json, write_json
 from .probe_tasks import _TASKS
-from .stats import iqm
-from .summary import read_run
+from .running.jobs import Entry, Job, make_job
 
 _PASS_MARK = 0.9
 _EVAL_EPISODES = 100

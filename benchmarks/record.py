@@ -20,18 +20,13 @@ import numpy as np
 import torch
 import tyro
 
-from . import _policies
-from ._envs import parse_kwargs, seed_globals
-from ._scripts import in_one_line, note, set_up_process
-from .common import (
-    FORMAT_VERSION,
-    Count,
-    UsageError,
-    import_script,
-    require,
-    return_format,
-    run_command,
-)
+from .base.cli import Count, UsageError, require, run_command
+from .base.files import FORMAT_VERSION
+from .base.script import import_script
+from .base.tables import return_format
+from .playing import policies as _policies
+from .playing.envs import parse_kwargs, seed_globals
+from .playing.scripts import in_one_line, note, set_up_process
 
 PIECE = 32  # steps that are held one by one before they are packed
 

@@ -7,20 +7,20 @@ python -m benchmarks.report results/compare --keys entropy --formats pdf
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import tyro
 
-from . import _panels
-from ._logs import Log
-from ._tables import write_csv
-from .common import require, return_format, run_command, write_json
-from .plot import plot, plot_aggregate
-from .stats import ENOUGH_SEEDS
-from .summary import Json, read_plan, summarize
+from .analysis import panels as _panels
+from .analysis.logs import Log
+from .analysis.plot import plot, plot_aggregate
+from .analysis.stats import ENOUGH_SEEDS
+from .analysis.summary import Json, read_plan, summarize
+from .base.cli import require, run_command
+from .base.files import write_json
+from .base.tables import return_format, shown, shown_interval, table, write_csv
 
 HEADER = [
     "env",
@@ -52,14 +52,6 @@ class Args:
     formats: tuple[Literal["png", "pdf", "svg"], ...] = field(default=(), kw_only=True)
     # a folder to write to, in place of the first; for runs, also a .png, .pdf or .svg file
     out: Path | None = field(default=None, kw_only=True)
-
-
-def shown(value: float | None, form: str) -> str:
-    return "-" if value is None else format(value, form)
-
-
-def shown_interval(ends: list[float] | None, form: str) -> str:
-    return f"[{ends[0]:{form}}, {ends[1]:{form}}]" if ends else "-"
 
 
 def shown_count(done: int, planned: int) -> str:
@@ -144,14 +136,6 @@ def escape(text: str) -> str:
     """Text that Markdown shows as it is."""
     text = re.sub(r"([\\`*|$~\[\]]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(text.split()))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-
-
-def table(rows: list[list[str]], clean: Callable[[str], str] = str) -> str:
-    """A Markdown table with aligned columns. The first row is its header."""
-    rows = [list(map(clean, row)) for row in rows]
-    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
 
 
 def markdown(summary: Json) -> str:

@@ -15,8 +15,9 @@ from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
-from .common import SCRIPTS, Count, UsageError, import_script, require, run_command
-from .report import table
+from .base.cli import Count, UsageError, require, run_command
+from .base.script import SCRIPTS, import_script
+from .base.tables import table
 
 PARTS = ("env", "acting", "update")
 LEARNERS = tuple(name for name in SCRIPTS if name != "bc")

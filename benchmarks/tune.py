@@ -17,33 +17,33 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from . import _checks, compare
-from ._contract import Json
-from .aggregate import parse_references, returns_of, scale_of
-from .common import (
-    FORMAT_VERSION,
-    Count,
-    _join,
-    claim,
-    core_count,
-    require,
-    return_format,
-    run_command,
-    write_json,
+from . import compare
+from .analysis.aggregate import parse_references, returns_of, scale_of
+from .analysis.plot import plot_trials
+from .analysis.stats import iqm, pooled_verdict
+from .analysis.summary import read_run
+from .base.cli import Count, core_count, join_words, require, run_command
+from .base.common import claim
+from .base.files import FORMAT_VERSION, Json, write_json
+from .base.tables import return_format, table
+from .playing.random_play import random_play
+from .report import SCALE_HEADER, scale_cells
+from .running import checks as _checks
+from .running.jobs import (
+    Entry,
+    _env_modules,
+    _script_modules,
+    fingerprint,
+    local_modules,
+    threshold_of,
 )
-from .jobs import Entry, _env_modules, _script_modules, fingerprint, local_modules, threshold_of
-from .plot import plot_trials
-from .random_play import random_play
-from .report import SCALE_HEADER, scale_cells, table
-from .runners import Cluster, Cores
-from .space import Space
-from .stats import iqm, pooled_verdict
-from .summary import read_run
+from .running.runners import Cluster, Cores
+from .running.space import Space
 
 if TYPE_CHECKING:  # Optuna is an extra, whose absence gets a line
     from optuna.trial import FrozenTrial
 
-    from .search import Search
+    from .running.search import Search
 
 CONCLUSIONS = {
     "better": "The gain holds: the best flags beat the defaults on fresh seeds.",
@@ -233,8 +233,8 @@ def best_of(args: Args, search: Search) -> Json:
     words = ["python", str(script), "--env-id", args.env_ids[0], *_budget(args, entry), *flags]
     return {
         "format_version": FORMAT_VERSION,
-        "flags": _join(flags),
-        "command": _join(words),
+        "flags": join_words(flags),
+        "command": join_words(words),
         "trial": trial.number,
         "value": trial.value,
         "scales": list(search.scales.values()),
@@ -264,7 +264,7 @@ def tune(args: Args) -> int:
     entry = compare._with_env_kwargs(Entry.parse(args.algo), args.env_kwargs)
     require(not entry.clones or "--demos" in entry.flags, 'give it data: --algo "bc --demos FILE"')
     space = Space(entry, args.search, budget=_budget(args, entry))
-    from .search import Search
+    from .running.search import Search
 
     with claim(args.out):
         search = Search(budget, space, settings_of(args, space), args.prune)

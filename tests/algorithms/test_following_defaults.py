@@ -13,7 +13,7 @@ from scripts import ACTOR_CRITICS, ANY_Q_LEARNER, EACH_LEARNER_FAMILY, over
 import dqn
 import dueling_noisy_dqn
 import ppo
-from benchmarks.common import import_script
+from benchmarks.base.script import import_script
 
 COUNTS = ("num_envs", "learning_starts", "train_frequency", "target_network_frequency")
 FRAME, BOARD = Box(0, 255, (36, 36, 1), np.uint8), Box(0, 1, (4, 4, 2), bool)

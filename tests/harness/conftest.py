@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from stand_ins import MY_ENV
 
-from benchmarks import _checks
+from benchmarks.running import checks as _checks
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 from scripts import spy
 from stand_ins import BRIEF, write_toy
 
-from benchmarks import compare, plot, random_play, report, stats
+from benchmarks import compare, report
+from benchmarks.analysis import plot, stats
+from benchmarks.playing import random_play
 
 A = "A-v0"
 B = "B-v0"

@@ -13,8 +13,9 @@ from gymnasium import spaces, wrappers
 from scripts import python, refusal
 
 import ppo
-from benchmarks import _advice, check
-from benchmarks._findings import findings_apart
+from benchmarks import check
+from benchmarks.playing import advice as _advice
+from benchmarks.playing.findings import findings_apart
 
 
 class Guess(gym.Env):

@@ -8,7 +8,8 @@ import pytest
 from scripts import spy
 from stand_ins import BRIEF, entries, toy_line, write_toy
 
-from benchmarks import _checks, compare, tune
+from benchmarks import compare, tune
+from benchmarks.running import checks as _checks
 
 STUCK = """
 import gymnasium as gym

@@ -11,9 +11,11 @@ import pytest
 from scripts import ROOT, refusal
 from stand_ins import COMPARE_TOY, QUICK, TINY, entries, outcomes, toy_line, write_toy
 
-from benchmarks import common, compare, execute, jobs, runners
-from benchmarks.common import import_script
+from benchmarks import compare
+from benchmarks.base import common
+from benchmarks.base.script import import_script
 from benchmarks.presets import PRESETS
+from benchmarks.running import execute, jobs, runners
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from scripts import ROOT, read, refusal, small
 
 import ppo
 from benchmarks import evaluate, export, record
-from benchmarks.common import import_script
+from benchmarks.base.script import import_script
 
 OPPOSITE = ("rule_out(logits + noise, legal).argmax", "rule_out(noise - logits, legal).argmax")
 

@@ -14,7 +14,7 @@ from scripts import EACH_FAMILY, ROOT, over, refusal, small
 
 import ppo
 from benchmarks import evaluate
-from benchmarks._tables import cell
+from benchmarks.base.tables import cell
 
 SHOP = '''
 import gymnasium as gym

@@ -18,7 +18,8 @@ import dqn
 import dueling_noisy_dqn
 import ppo
 import reinforce
-from benchmarks import _graph, export
+from benchmarks import export
+from benchmarks.playing import graph as _graph
 
 ROWS = 24
 VECTOR = Box(1e4, 2e4, (3,))

@@ -10,8 +10,8 @@ from scripts import refusal
 from stand_ins import BRIEF, entries, outcomes, toy_line, write_toy
 
 from benchmarks import compare, report, tune
-from benchmarks.jobs import Entry
-from benchmarks.runners import run_locally
+from benchmarks.running.jobs import Entry
+from benchmarks.running.runners import run_locally
 
 MORE_FLAGS = """
     env_kwargs: str = "{}"

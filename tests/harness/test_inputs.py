@@ -11,9 +11,10 @@ import pytest
 from scripts import alive, python, refusal, wait_until
 from stand_ins import BRIEF, entries, held, start, start_cluster, toy_line, write_toy
 
-from benchmarks import compare, jobs, tune
-from benchmarks.common import import_script
-from benchmarks.random_play import random_play
+from benchmarks import compare, tune
+from benchmarks.base.script import import_script
+from benchmarks.playing.random_play import random_play
+from benchmarks.running import jobs
 
 ENV = 'import gymnasium\ngymnasium.register("Prize-v0", "none:None")\nPRIZE = {}\n'
 

@@ -12,8 +12,10 @@ from packaging.requirements import Requirement
 from scripts import ROOT
 from stand_ins import BRIEF, entries, write_toy
 
-from benchmarks import common, compare, runners, tune
-from benchmarks.jobs import Entry
+from benchmarks import compare, tune
+from benchmarks.base import common
+from benchmarks.running import runners
+from benchmarks.running.jobs import Entry
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks import peer_runs, peers, shares
+from benchmarks import peers, shares
+from benchmarks.speed import peer_runs
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="peers needs Linux")
 

@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import check_env
 from scripts import ROOT
 
 from benchmarks import probes
-from benchmarks._probe_table import format_table
+from benchmarks.analysis.probe_table import format_table
 from benchmarks.probe_tasks import _TASKS
 
 

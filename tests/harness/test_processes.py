@@ -23,7 +23,8 @@ from stand_ins import (
     write_toy,
 )
 
-from benchmarks import compare, execute, runners, warm
+from benchmarks import compare
+from benchmarks.running import execute, runners, warm
 
 
 @pytest.fixture(autouse=True)

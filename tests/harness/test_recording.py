@@ -15,7 +15,7 @@ from scripts import ALL, over, refusal, small
 import bc
 import ppo
 from benchmarks import record
-from benchmarks.common import import_script
+from benchmarks.base.script import import_script
 from minimal import dqn as minimal_dqn
 
 

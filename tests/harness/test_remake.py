@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import _remake
-from benchmarks.common import run_command
+from benchmarks import remake as _remake
+from benchmarks.base.cli import run_command
 
 
 def remake(*commands):

@@ -13,7 +13,8 @@ from scripts import ROOT, log_rows, refusal, small, spy
 
 import ppo
 from benchmarks import __main__ as listing
-from benchmarks import plot, report
+from benchmarks import report
+from benchmarks.analysis import plot
 from minimal import ppo as minimal_ppo
 
 

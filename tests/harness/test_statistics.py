@@ -8,7 +8,8 @@ import pytest
 from scipy.stats import mannwhitneyu
 from scripts import refusal
 
-from benchmarks import report, stats
+from benchmarks import report
+from benchmarks.analysis import stats
 
 
 def test_iqm_drops_the_outer_quarters():

@@ -16,7 +16,8 @@ from processes import started
 from scripts import alive, read, refusal, wait_until
 from stand_ins import BRIEF, held, outcomes, toy_line, write_toy
 
-from benchmarks import compare, runners, tune
+from benchmarks import compare, tune
+from benchmarks.running import runners
 
 pytestmark = pytest.mark.posix
 

@@ -13,8 +13,8 @@ from scripts import ALL, ROOT, alive, python, refusal, spy, wait_until
 from stand_ins import BRIEF, held, start, start_cluster, write_toy
 
 from benchmarks import tune
-from benchmarks.jobs import Entry
-from benchmarks.space import USUAL, Space
+from benchmarks.running.jobs import Entry
+from benchmarks.running.space import USUAL, Space
 
 optuna = pytest.importorskip("optuna")
 
@@ -122,7 +122,7 @@ def test_trials_that_crashed_do_not_bring_pruning_forward():
 
 
 def test_queueing_a_grid_reads_the_study_a_few_times(monkeypatch):
-    from benchmarks.search import Search
+    from benchmarks.running.search import Search
 
     Path("out").mkdir()
     space = Space(Entry.parse("toy.py"), ["x=" + ",".join(map(str, range(40)))])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from scripts import wait_until
 
-from benchmarks import execute
+from benchmarks.running import execute
 
 # Its return is `level` less the square of x's distance from 3, plus a little by seed. While a file
 # `hold` exists, a run with x above `calm` waits halfway. It saves a checkpoint there.

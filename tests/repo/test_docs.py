@@ -16,7 +16,7 @@ import torch
 import tyro
 from scripts import ALL, ROOT
 
-from benchmarks.common import import_script
+from benchmarks.base.script import import_script
 from minimal import ppo
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]

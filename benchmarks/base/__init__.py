@@ -1,0 +1,1 @@
+"""What every part of the harness stands on. It imports none of them."""

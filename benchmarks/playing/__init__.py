@@ -1,0 +1,1 @@
+"""Plays episodes, with a saved policy, a rule or random actions."""

@@ -1,0 +1,119 @@
+"""What is worth knowing about a sound env before training, from its spaces and from random play."""
+
+import copy
+import math
+import time
+from collections.abc import Iterator
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from .envs import Step, choices, endless_play, layers, parts
+
+STEPS_PER_ENV = 2_048  # what the default budget of ppo.py gives each of its envs
+MOST_SECONDS = 2.0
+MOST_BYTES = 2e8  # of observations held
+MOST_CHOICES = 65_536  # the outputs that a DQN may have
+SLOW_STEP = 1e-3  # seconds; below it, processes cost more than they gain
+LARGE_INPUT = 100
+ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+
+
+class Trial:
+    """A stretch of random play, and the advice that follows from it."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.step_seconds = 0.0
+        self.advice: list[str] = []
+
+    def play(self, env: gym.Env) -> None:
+        held, started = 0, time.monotonic()
+        for step in endless_play(env):
+            self.steps.append(step._replace(obs=copy.deepcopy(step.obs), info={}))
+            held += sum(np.asarray(value).nbytes for _, value in parts(step.obs))
+            seconds = time.monotonic() - started
+            enough = len(self.steps) > STEPS_PER_ENV or seconds > MOST_SECONDS or held > MOST_BYTES
+            if enough and len(self.steps) > 1:
+                break
+        self.step_seconds = max(seconds, 1e-6) / len(self.steps)
+        self.advice += on_episodes(self.steps)
+        self.advice += on_inputs(env.observation_space, self.steps)
+        vector_form = env.spec and env.spec.vector_entry_point
+        if not vector_form or str(vector_form).startswith("gymnasium."):  # those equal the single
+            self.advice += on_time_limit(env)
+            self.advice += on_speed(self.step_seconds)
+        else:
+            self.advice.append(
+                "the complete scripts prefer the env's vector form, not examined here"
+            )
+        self.advice.append(on_scripts(env.observation_space, env.action_space))
+
+
+def on_time_limit(env: gym.Env) -> Iterator[str]:
+    if not any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers(env)):
+        yield (
+            "the env declares no time limit, so the scripts end an episode after 10,000 steps: "
+            "give gym.register a max_episode_steps"
+        )
+
+
+def on_episodes(steps: list[Step]) -> Iterator[str]:
+    played = f"{len(steps) - 1:,} steps of random play"
+    if len(steps) > STEPS_PER_ENV and not any(x.terminated or x.truncated for x in steps):
+        yield (
+            f"no episode ended in {played}, which is all that the default budget gives each env: "
+            "start episodes at random points, lower --num-envs or raise --total-timesteps"
+        )
+    paid = {float(np.sum(step.reward)) for step in steps} - {0.0}
+    if not paid:
+        yield f"no reward came in {played}: pay for progress, or start from demonstrations"
+
+
+def on_inputs(space: gym.Space, steps: list[Step]) -> Iterator[str]:
+    still, largest = [], 0.0
+    for path, part in parts(space):
+        if not isinstance(part, spaces.Box) or path[-1:] == ("action_mask",):
+            continue
+        values = np.array([np.ravel(reduce(getitem, path, step.obs)) for step in steps])
+        largest = max(largest, float(values.max()), -float(values.min()))
+        if len(part.shape) <= 1:  # most pixels of a picture never change
+            name = "/".join(map(str, path)) or "obs"
+            still += [f"{name}[{i}]" for i in np.flatnonzero((values == values[0]).all(axis=0))]
+    if still:
+        names = ", ".join(still[:6]) + (f" and {len(still) - 6} more" if len(still) > 6 else "")
+        yield f"{names} never varied in random play: a policy learns only the values that it sees"
+    if largest > LARGE_INPUT:
+        yield (
+            f"inputs reach {largest:.3g}: the complete scripts scale them, "
+            "but the minimal ones need a wrapper that brings them near 1"
+        )
+
+
+def on_speed(step_seconds: float) -> Iterator[str]:
+    if step_seconds > SLOW_STEP:
+        yield (
+            f"a step takes {1000 * step_seconds:.1f} ms: "
+            "--vector-mode async, with --num-envs near the number of cores, should train faster"
+        )
+
+
+def on_scripts(observations: gym.Space, actions: Any) -> str:
+    """Which scripts take these spaces."""
+    inputs = [part for _, part in parts(observations)]
+    numbers = [part for part in inputs if np.dtype(part.dtype).kind != "U"]  # text is left out
+    if not numbers or not all(isinstance(part, ARRAYS) for part in numbers):
+        return f"no script takes the observations {observations}: wrap the env to give a Box"
+    if not isinstance(actions, ARRAYS):
+        return f"no script takes the actions {actions}: wrap the env to take a Box or MultiDiscrete"
+    sizes, _ = choices(actions)
+    for_dqn = sizes and math.prod(sizes) <= MOST_CHOICES
+    takers = "every complete script" if for_dqn else "reinforce.py, vpg.py, ppo.py and bc.py"
+    floats = isinstance(actions, spaces.Box) and actions.dtype.kind == "f"
+    minimal = len(numbers) == len(inputs) and (floats or isinstance(actions, spaces.Discrete))
+    twins = "and their minimal twins" if minimal else "but no minimal one"
+    return f"the spaces suit {takers}, {twins}"

@@ -1,0 +1,1 @@
+"""Measures the scripts' speed, alone and beside other libraries."""
