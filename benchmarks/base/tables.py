@@ -1,10 +1,12 @@
-"""Writes rows of text and numbers as CSV that a spreadsheet reads as they were meant."""
+"""Shows rows of text and numbers, as a Markdown table or as CSV. Text always stays text."""
 
 import csv
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from .files import replacing
 
 # A spreadsheet would run the first as a formula, and turn the others into a number, date or bool.
 NOT_PLAIN = re.compile(
@@ -19,12 +21,10 @@ def cell(value: Any) -> Any:
 def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
     """A column for each key of any row. The old file stays until the new one is whole."""
     columns = list(dict.fromkeys(key for row in rows for key in row))
-    draft = path.with_name(path.name + ".tmp")
-    with draft.open("w", newline="", encoding="utf-8") as file:
+    with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(map(cell, columns))
         writer.writerows([cell(row.get(key)) for key in columns] for row in rows)
-    draft.replace(path)
 
 
 def return_format(value: float) -> str:
@@ -42,7 +42,12 @@ def shown_interval(ends: list[float] | None, form: str) -> str:
     return f"[{ends[0]:{form}}, {ends[1]:{form}}]" if ends else "-"
 
 
-def table(rows: list[list[str]], clean: Callable[[str], str] = str) -> str:
+def one_cell(text: str) -> str:
+    """The text on one line, with no bar that would end its cell."""
+    return " ".join(text.splitlines()).replace("\t", " ").replace("|", "\\|")
+
+
+def table(rows: list[list[str]], clean: Callable[[str], str] = one_cell) -> str:
     """A Markdown table with aligned columns. The first row is its header."""
     rows = [list(map(clean, row)) for row in rows]
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]

@@ -15,8 +15,8 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from ..analysis.summary import read_plan
 from ..base.cli import UsageError, require
+from ..base.folders import read_plan
 from ..base.script import import_script
 from .envs import layers, masks_in, random_action, search_current_folder, seeded
 from .scripts import Origin, in_one_line, note
