@@ -1,10 +1,14 @@
 """Reads a command's flags, and reports bad input in a line."""
 
 import os
+import platform
+import re
 import shlex
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, TypeVar, get_args, get_type_hints
 
 import tyro
@@ -14,6 +18,10 @@ T = TypeVar("T")
 
 class UsageError(ValueError):
     """Input that cannot be used. The exit status is 2."""
+
+
+class Stopped(Exception):
+    """A signal has stopped a command that can go on later. Its argument is the signal's number."""
 
 
 def require(condition: object, message: str) -> None:
@@ -42,6 +50,15 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def processor() -> str:
+    """The processor's name, or its architecture where the system gives none."""
+    with suppress(OSError):
+        found = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+        if found:
+            return found[1]
+    return platform.processor() or platform.machine()
+
+
 def split_words(text: str) -> list[str]:
     """The words of a command line. On Windows a backslash escapes only a double quote."""
     if sys.platform != "win32":
@@ -58,7 +75,7 @@ def join_words(words: Sequence[str]) -> str:
     return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
-def _merge_lists(kind: type, words: Sequence[str]) -> list[str]:
+def merge_lists(kind: type, words: Sequence[str]) -> list[str]:
     """Turn --algos A --algos B into --algos A B, for every flag that takes a list."""
     hints = get_type_hints(kind)
     lists: dict[str, list[str]] = {}
@@ -84,10 +101,13 @@ def _merge_lists(kind: type, words: Sequence[str]) -> list[str]:
 def run_command(kind: type[T], action: Callable[[T], int], argv: list[str] | None = None) -> int:
     """Parse the flags into kind, run the action, and give the exit status."""
     try:
-        words = _merge_lists(kind, sys.argv[1:] if argv is None else argv)
+        words = merge_lists(kind, sys.argv[1:] if argv is None else argv)
         return action(tyro.cli(kind, args=words))
     except (UsageError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    except Stopped as stop:
+        print("stopped; the same command goes on from here", file=sys.stderr)
+        return 128 + stop.args[0]
     except KeyboardInterrupt:
         return 130
