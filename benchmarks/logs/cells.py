@@ -11,7 +11,7 @@ from ..base.cli import UsageError, require
 from .log import Log
 
 TEXT = "string[pyarrow]"  # a few bytes for each cell, where a Python string takes about 60
-TRUE = "true yes wahr ja vrai oui verdadero verdadeiro vero waar sant sand tosi prawda истина"
+TRUE = "true yes wahr ja vrai oui verdadero verdadeiro vero waar sant sann sand tosi prawda истина"
 FALSE = "false no falsch nein faux non falso onwaar falskt falsk usann epätosi fałsz ложь"
 TRUTH = dict.fromkeys(TRUE.split(), 1.0) | dict.fromkeys(FALSE.split(), 0.0)
 TOTAL = r"(?i)(\S+ )?((sub)?total[es]?|sum|summe|somme|suma|gesamt\w*|average|mean|mittelwert):?"

@@ -110,9 +110,13 @@ class Matcher:
         self.others = [Part("actions", (), action_space, flags["actions"])]
         for flag in ("masks", "rewards", *MARKS):
             self.others.append(Part(flag, given=flags[flag]))
-        self.stems = {words(x) for part in self.observations + self.others for x in part.stems}
+        self.names = {name for part in self.observations + self.others for name in part.stems}
+        self.stems = set(map(words, self.names))
 
     def wanted(self, name: str) -> bool:
+        """Whether a cell may name a column to read. A number does only if a flag gives it."""
+        if re.match(r"\W*\d", name):
+            return name.strip() in self.names
         found = words(name)
         stems = (found[:length] for length in range(1, len(found) + 1))
         return any(x in self.stems and numbers_after(x, found) is not None for x in stems)

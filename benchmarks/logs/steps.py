@@ -80,7 +80,7 @@ def fit(block: Block, part: Part, clip: bool) -> np.ndarray:
         problem = "is outside the space: expected {!s} to {!s}; --clip-actions clips it"
         block.check(clip | np.isclose(block.values, clipped, 1e-6, 1e-6), problem, low, high)
         block.values = clipped
-    dtype = block.values.dtype if space is None else np.dtype(space.dtype)
+    dtype: Any = block.values.dtype if space is None else np.dtype(space.dtype)
     if dtype.kind == "f":
         block.check(np.abs(block.values) <= np.finfo("f").max, "is too large for float32")
     elif dtype.kind == "b":

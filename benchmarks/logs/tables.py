@@ -33,7 +33,7 @@ def reading(path: Path) -> Iterator[None]:
 
 def likeness(row: Row, wanted: Wanted) -> tuple[int, int]:
     """How much a row looks like the header: by the names that are wanted, and then by any words."""
-    return sum(map(wanted, row)), sum(cell.strip()[:1].isalpha() for cell in row)
+    return sum(map(wanted, set(row))), sum(cell.strip()[:1].isalpha() for cell in row)
 
 
 def find_header(place: str, top: Sequence[Row], wanted: Wanted, first: int = 1) -> int:

@@ -293,6 +293,13 @@ def test_flags_name_the_columns_and_then_no_env_is_needed():
     assert arrays["actions"].tolist() == [4, 0, 1] and arrays["episode_returns"].tolist() == [3, 4]
 
 
+def test_columns_may_be_named_by_numbers_as_pandas_names_an_arrays():
+    pd.DataFrame([[0, 1, 1], [1, 0.5, 2]]).to_csv("log.csv")
+    arrays = convert("log.csv", "--observations", "0", "1", "--actions", "2")
+    assert arrays["observations"].tolist() == [[0, 1], [1, 0.5]]
+    assert arrays["actions"].tolist() == [1, 2]
+
+
 def test_the_usual_names_need_neither_flags_nor_an_env(refusal):
     assert "has no column 'obs_2'" in refusal(save("obs_0,obs_1,obs_3,action / 1,2,3,0"))
     arrays = convert(save("obs,obs_1,obs_0,action / 9,2,1,0"))
