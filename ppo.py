@@ -1,6 +1,6 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["torch>=2.11,<3", "numpy>=2,<3", "gymnasium>=1.4,<2", "tyro>=1.0.16,<2"]
+# dependencies = ["torch>=2.11,<3", "numpy~=2.0", "gymnasium~=1.4", "tyro>=1.0.16,<2", "filelock"]
 # ///
 """Proximal Policy Optimization (Schulman et al., 2017, https://arxiv.org/abs/1707.06347).
 
@@ -8,54 +8,46 @@ Play a short rollout, estimate each action's advantage, then for a few epochs ma
 
     min(ratio * advantage, clip(ratio, 1 - c, 1 + c) * advantage),  ratio = pi(a|s) / pi_old(a|s)
 
-so that the policy gains nothing by moving far from the one that played.
+Run it as `python ppo.py --env-id CartPole-v1`.
+Shapes: T steps, N envs, B rows of a batch, A outputs of the actor, D dimensions of an action.
 
-    python ppo.py --env-id CartPole-v1
-    python ppo.py --resume runs/NAME --total-timesteps 1e6
-    python ppo.py --evaluate runs/NAME/policy.pt --render
-
-Shapes: T steps of a rollout, N envs, B rows of a batch, A actions (or dimensions of a Box action).
-
-Defined below the divider: Obs is a batch of vectors, images and action masks; Encoder scales it
-into features; Envs steps N envs on tensors; Adam.minimize backpropagates, clips and steps; and a
-Run logs, evaluates and saves. The step after an episode's end only resets that env: it is not real.
+From below the divider come Obs, a batch of observations with their masks of legal actions; Encoder,
+which scales one into features; Envs, which steps N envs; and Run, which logs, evaluates and saves.
+The step after an episode's end only resets that env: it is not real, and nothing learns from it.
 """
 
 from __future__ import annotations
 
-import ast
 import copy
 import gc
 import hashlib
-import importlib.util
+import importlib
 import json
 import math
 import os
 import random
 import re
-import shlex
 import signal
-import subprocess
 import sys
 import time
-import warnings
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from functools import partial, reduce
 from itertools import pairwise
 from operator import getitem
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, NoReturn, get_origin, get_type_hints
+from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
+import filelock
 import gymnasium as gym
 import numpy as np
 import torch
 import tyro
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from torch import Tensor, nn
-from torch.backends import cudnn
 from torch.nn import functional as F
 from torch.optim.adam import adam
 
@@ -64,92 +56,127 @@ NETWORK = ("hidden_sizes", "normalize_obs")  # the flags that saved weights depe
 ILLEGAL = -1e30  # the logit of a masked action: finite, because 0 * -inf is NaN
 
 
-class _Auto(int):
-    """A default that may change to suit the run. What the user gives is a plain int, and stays."""
+@dataclass(init=False)
+class Args:
+    """Train a PPO agent on a gymnasium env."""
 
-
-@dataclass
-class Hyperparameters:
-    """The algorithm's own flags. Args, below the divider, adds those of the run."""
-
-    total_timesteps: Count = 65_000  # env steps to train for, rounded up to a whole rollout
-    num_envs: int = _Auto(32)  # envs stepped side by side; fewer in a short run
-    num_steps: Count = 64  # steps per env in a rollout
-    update_epochs: int | None = None  # passes over each rollout; by default 4, or 8 for Box actions
-    num_minibatches: int = _Auto(4)  # gradient steps per pass; 8 for frames
+    env_id: str = "CartPole-v1"  # a gymnasium id, or my_module:MyEnv-v0
+    total_timesteps: int = 65_000  # env steps to train for, rounded up to a whole rollout
+    num_envs: int = 32  # envs stepped side by side; fewer in a short run
+    num_steps: int = 64  # steps per env in a rollout
+    update_epochs: int = 4  # passes over each rollout; 8 for Box actions
+    num_minibatches: int = 4  # gradient steps per pass; 8 for frames
     gamma: float = 0.995  # discount per step
     gae_lambda: float = 0.95  # 0: one-step advantages; 1: Monte Carlo
     clip_coef: float = 0.2  # how far the probability ratio may move from 1
-    ent_coef: float | None = None  # weight of the entropy bonus; by default 0.01, or 0 for Box
+    ent_coef: float = 0.01  # weight of the entropy bonus; 0 for Box actions
     vf_coef: float = 0.5  # weight of the value loss
     target_kl: float | None = None  # skip the remaining epochs once the policy has moved this far
     learning_rate: float = 1.5e-3  # Adam's step size; 1e-3 for frames
-    critic_boost: float = field(default=6.0, kw_only=True)  # multiplies the critic's step size
+    critic_boost: float = 6.0  # multiplies the critic's step size: one that lags misleads the actor
     anneal_lr: bool = True  # lower the learning rate linearly to 0 over the run
     max_grad_norm: float = 0.5  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the actor and of the critic
     normalize_obs: bool = True  # standardise vectors and frames by running statistics
-    scale_rewards: bool = True  # standardise values; shrink advantages; restart a bad critic
+    scale_rewards: bool = True  # let the critic learn in units of the returns' spread
 
-    def check(self) -> None:
-        check_range(self, 0, 1, "gamma", "gae_lambda")
-        check_range(self, 0, math.inf, "clip_coef", "ent_coef", "vf_coef", "target_kl")
-        check_range(self, 0, math.inf, "total_timesteps", "critic_boost")
-        check_range(self, 1, math.inf, "num_steps", "update_epochs", "num_minibatches")
+    env_kwargs: dict[str, Any] = field(default_factory=dict)  # arguments for the env
+    eval_env_kwargs: dict[str, Any] = field(default_factory=dict)  # laid over those in evaluations
+    max_episode_steps: int | None = None  # a time limit in place of the env's own
+    vector_mode: Literal["auto", "sync", "async"] = "auto"  # auto: the env's native form, or sync
+    joint_actions: bool = False  # one softmax, and one mask, over all combinations of actions
+    seed: int = 1  # seeds all randomness
+    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: a GPU for frames, else the CPU
+    threads: int = 0  # torch threads; 0: every core for frames, else one
+    eval_episodes: int = 20  # episodes per evaluation; 0: none in a training run
+    eval_every: int = 0  # env steps between evaluations; 0: only at the end
+    target_return: float | None = None  # stop once an evaluation clearly reaches this
+    sample: bool = False  # evaluate with drawn actions, not the best ones
+    run_dir: str | None = None  # the run's folder, by default a new one under runs/
+    checkpoint_seconds: float = 120.0  # time between checkpoints
+    tensorboard: bool = False  # also log to TensorBoard, in the run's folder
+    resume: str | None = None  # a run folder to go on with; given flags override its own
+    init_from: str | None = None  # a policy.pt to start from, with its env and network
+    evaluate: str | None = None  # a policy.pt to evaluate, with no training
+    render: bool = False  # show the episodes of --evaluate
+
+    def __init__(self, **given: Any) -> None:
+        """The defaults stay on the class, so vars(args) is what the user gave."""
+        vars(self).update({"env_kwargs": {}, "eval_env_kwargs": {}} | given)
+        check_flags(self)
+
+
+def suited_defaults(args: Args, spaces: Spaces) -> dict[str, Any]:
+    """The defaults that follow the run. A flag that the user gives always wins."""
+    share = np.clip(args.total_timesteps / Args.total_timesteps, 1 / 16, 1)
+    defaults: dict[str, Any] = {"num_envs": math.ceil(share * Args.num_envs)}  # as many rollouts
+    if spaces.continuous:  # a Gaussian learns less from a pass, and a bonus only keeps it wide
+        defaults |= {"update_epochs": 8, "ent_coef": 0.0}
+    if spaces.has_frames:  # more and shorter steps, as long ones kill the convolutions' units
+        defaults |= {"num_minibatches": 8, "learning_rate": min(Args.learning_rate, 1e-3)}
+    return defaults
 
 
 def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) -> Result:
     """Train on args.env_id, or on what env_fn makes. on_log gets each row of the log."""
     with open_run(args, env_fn, on_log) as run:
-        args, envs = run.args, run.envs
-        if envs.spaces.has_frames and isinstance(args.num_minibatches, _Auto):
-            args = run.args = replace(args, num_minibatches=8)  # more steps for the same arithmetic
-        agent = run.prepare(Agent(args, envs.spaces))
-        optimizer = BoostedAdam(agent, args)  # Adam, with longer steps for the critic
+        args, envs, agent = run.args, run.envs, run.agent
+        optimizer = Adam(agent, args)
         run.begin(optimizer=optimizer)
 
         while run.going():
-            rate_factor = run.rate_factor()
+            rate = run.learning_rate()
             batch = collect(agent, envs, args)
             if args.scale_rewards:
                 agent.critic.rescale(batch.returns, batch.advantage)
-            losses = update(agent, optimizer, batch, args, rate_factor) | _health(agent, batch)
-            agent.encoder.observe(batch.obs)  # only now: the ratio must start from 1
-            run.end_turn(losses | {"learning_rate": optimizer.rate * rate_factor})
+            losses = update(agent, optimizer, batch, args, rate)
+            agent.encoder.observe(batch.obs)  # only now, so that the policy that played is updated
+            run.end_turn(losses | diagnostics(agent, batch) | {"learning_rate": rate})
         return run.finish()
+
+
+class Batch(NamedTuple):
+    """The real steps of a rollout, [B] each."""
+
+    obs: Obs
+    action: Tensor  # as drawn: only what the env gets is clipped to its bounds
+    log_prob: Tensor  # under the policy that played
+    advantage: Tensor
+    returns: Tensor  # the critic's target
+
+    def rows(self, index: Tensor) -> Batch:
+        obs = Obs(*(part.index_select(0, index) for part in self.obs))
+        return Batch(obs, *(part.index_select(0, index) for part in self[1:]))
 
 
 @torch.no_grad()
 def collect(agent: Agent, envs: Envs, args: Args) -> Batch:
     """Play num_steps in each env with the actor alone, then value all the states at once."""
-    start, encoded, actions, steps = envs.obs, [], [], []
-    # If every env has just ended, the first step only resets them, so one more is played.
-    length = args.num_steps if envs.playing.any() else args.num_steps + 1
-    for noise in agent.head.noise(length, envs.count, envs.spaces.action_size, device=envs.device):
-        with torch.inference_mode():
-            encoded.append(agent.encoder(envs.obs))  # kept, as convolutions are slow to repeat
-            actions.append(agent.head(agent.actor(encoded[-1]), envs.obs.mask, noise))
+    length = args.num_steps + int(envs.ended.all())  # at least one step must be real
+    seen = [part.new_empty(length, *part.shape) for part in envs.obs]  # each [T, N, ...]
+    features, actions, steps = [agent.encoder(envs.obs)], [], []
+    for t in range(length):
+        for column, part in zip(seen, envs.obs, strict=True):
+            column[t] = part
+        actions.append(agent.head(agent.actor(features[-1]), envs.obs.mask, explore=True))
         steps.append(envs.step(actions[-1]))
-    obs = join([start, *(step.obs for step in steps)])  # [(T + 1) * N], so row t + 1 follows row t
-    reward, terminated, ended, real = outcomes(steps)  # each [T, N]
+        features.append(agent.encoder(envs.obs))
+    reward, terminated, ended, real = stack(steps, envs.device)  # each [T, N]
 
-    features = torch.cat([*encoded, agent.encoder(envs.obs)])
-    value = agent.critic(features).view(-1, envs.count)
+    value = agent.critic(torch.stack(features))  # [T + 1, N]
     advantage = gae(reward, value, terminated, ended, args.gamma, args.gae_lambda)
-    # Many whole episodes, or a run's first rollout, show if the critic does far worse than none.
-    # It was then fitted to rewards that are gone: a penalty that is now avoided, or another run's.
-    unaided = gae(reward, 0 * value, terminated, ended, args.gamma, args.gae_lambda)
-    ratio = (advantage * real).norm() / (unaided * real).norm()
-    tested = (ended.sum() >= 30) | (real.sum() == envs.steps)
-    refuted = tested & ratio.isfinite() & (ratio > 3) & args.scale_rewards
-    agent.critic._forget(refuted)
-    advantage = torch.where(refuted, unaided, advantage)
-    returns = advantage + value[:-1] * ~refuted
+    # A critic that does far worse than none was fitted to rewards that are gone, such as a penalty
+    # that is now avoided. That shows in many whole episodes, or at once in another run's critic.
+    if args.scale_rewards and (ended.sum() >= 30 or real.sum() == envs.steps):
+        unaided = gae(reward, 0 * value, terminated, ended, args.gamma, args.gae_lambda)
+        if advantage[real].norm() > 3 * unaided[real].norm() > 0:
+            agent.critic.restart()
+            value, advantage = 0 * value, unaided
+    returns = advantage + value[:-1]
 
-    keep = real.flatten().nonzero().squeeze(1)  # a step that only resets an env teaches nothing
-    obs, action = obs.rows(keep), torch.cat(actions)[keep]
-    log_prob, _ = agent.head.score(agent.actor(features[keep]), obs.mask, action)
-    return Batch(obs, action, log_prob, advantage.flatten()[keep], returns.flatten()[keep])
+    obs, action = Obs(*(part[real] for part in seen)), torch.stack(actions)[real]
+    log_prob, _ = agent.head.score(agent.actor(torch.stack(features[:-1])[real]), obs.mask, action)
+    return Batch(obs, action, log_prob, advantage[real], returns[real])
 
 
 def gae(
@@ -160,153 +187,93 @@ def gae(
     delta = reward + gamma * value[1:] * ~terminated - value[:-1]
     advantage, decay = list(delta), list(gamma * lam * ~ended)  # lists are faster to index
     for t in reversed(range(len(delta) - 1)):
-        advantage[t] = torch.addcmul(advantage[t], decay[t], advantage[t + 1])
+        advantage[t] = advantage[t] + decay[t] * advantage[t + 1]
     return torch.stack(advantage)
 
 
-def update(
-    agent: Agent, optimizer: Adam, batch: Batch, args: Args, rate_factor: float = 1.0
-) -> dict[str, Tensor]:
+def update(agent: Agent, optimizer: Adam, batch: Batch, args: Args, rate: float) -> Logged:
     """A few epochs of minibatch steps on one rollout. Gives the last minibatch's losses."""
-    epochs, _ = epochs_and_bonus(args, isinstance(agent.head, Gaussian))
-    batch = batch._replace(advantage=scaled_advantage(batch, agent.critic, args))
+    batch = batch._replace(advantage=standardize(batch.advantage))
     size = len(batch.action)
-    for _ in range(epochs):
+    for _ in range(args.update_epochs):
         order = torch.randperm(size, device=batch.action.device)
         for rows in order.tensor_split(min(args.num_minibatches, size)):
-            losses, log_ratio = learn(agent, optimizer, batch.rows(rows), args, rate_factor)
-        kl = approx_kl(log_ratio)
-        if args.target_kl is not None and kl > args.target_kl:
+            losses, log_ratio = learn(agent, optimizer, batch.rows(rows), args, rate)
+        approx_kl = (log_ratio.expm1() - log_ratio).mean()  # of KL(pi_old, pi); never negative
+        if args.target_kl is not None and approx_kl > args.target_kl:
             break
     clipped = log_ratio.expm1().abs() > args.clip_coef
-    return losses | {"approx_kl": kl, "clip_fraction": clipped.float().mean()}
+    return losses | {"approx_kl": approx_kl, "clip_fraction": clipped.float().mean()}
 
 
 def learn(
-    agent: Agent, optimizer: Adam, batch: Batch, args: Args, rate_factor: float
-) -> tuple[dict[str, Tensor], Tensor]:
+    agent: Agent, optimizer: Adam, batch: Batch, args: Args, rate: float
+) -> tuple[Logged, Tensor]:
     """One gradient step on one minibatch. Gives its losses and log(pi / pi_old) [B]."""
-    _, ent_coef = epochs_and_bonus(args, isinstance(agent.head, Gaussian))
     features = agent.encoder(batch.obs)
     log_prob, entropy = agent.head.score(agent.actor(features), batch.obs.mask, batch.action)
     log_ratio = log_prob - batch.log_prob
-
-    policy_loss = ppo_loss(log_ratio, batch.advantage, args.clip_coef)
+    ratio = log_ratio.exp()
+    clipped = ratio.clamp(1 - args.clip_coef, 1 + args.clip_coef)
+    policy_loss = -torch.minimum(ratio * batch.advantage, clipped * batch.advantage).mean()
     value_loss = agent.critic.loss(features, batch.returns)
-    entropy = entropy.mean()
-    optimizer.minimize(policy_loss + args.vf_coef * value_loss - ent_coef * entropy, rate_factor)
+    optimizer.minimize(policy_loss + args.vf_coef * value_loss - args.ent_coef * entropy, rate)
     losses = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
     return {name: loss.detach() for name, loss in losses.items()}, log_ratio.detach()
-
-
-def ppo_loss(log_ratio: Tensor, advantage: Tensor, clip_coef: float) -> Tensor:
-    """The clipped surrogate as a loss, from log(pi / pi_old) [B] and advantages [B]."""
-    ratio = log_ratio.exp()
-    clipped = ratio.clamp(1 - clip_coef, 1 + clip_coef)
-    return -torch.minimum(ratio * advantage, clipped * advantage).mean()
-
-
-def scaled_advantage(batch: Batch, critic: Critic, args: Args) -> Tensor:
-    """Advantages [B] of size 1, or down to 0.2 as the returns grow alike and leave only noise."""
-    narrowing = batch.returns.std(correction=0) / critic.returns.std  # against the run so far
-    return standardize(batch.advantage) * (narrowing.clamp(0.2, 1) if args.scale_rewards else 1)
-
-
-def _health(agent: Agent, batch: Batch) -> dict[str, Tensor]:
-    """The share of the returns' variance that the critic foresaw, and a Gaussian's spread."""
-    errors, returns = (x.double().var(correction=0) for x in (batch.advantage, batch.returns))
-    logged = {"explained_variance": torch.where(returns > 0, 1 - errors / returns, 0)}
-    if isinstance(agent.head, Gaussian):
-        logged["action_std"] = agent.head.log_std.detach().exp().mean()
-    return logged
 
 
 def standardize(values: Tensor) -> Tensor:
     return (values - values.mean()) / (values.std(correction=0) + 1e-18)
 
 
-def approx_kl(log_ratio: Tensor) -> Tensor:
-    """An estimate of KL(pi_old, pi) that is never negative."""
-    return (log_ratio.expm1() - log_ratio).mean()
-
-
-def epochs_and_bonus(args: Args, continuous: bool) -> tuple[int, float]:
-    """A Gaussian needs more passes than a softmax, and an entropy bonus only keeps it wide."""
-    epochs, ent_coef = (8, 0.0) if continuous else (4, 0.01)
-    if args.ent_coef is not None:
-        ent_coef = args.ent_coef
-    return args.update_epochs or epochs, ent_coef
-
-
-class Batch(NamedTuple):
-    """The real transitions of one rollout, [B] each."""
-
-    obs: Obs
-    action: Tensor  # as drawn: only what the env gets is clipped to its bounds
-    log_prob: Tensor  # under the policy that played
-    advantage: Tensor
-    returns: Tensor  # the critic's target
-
-    def rows(self, index: Tensor) -> Batch:
-        return Batch(self.obs.rows(index), *(part.index_select(0, index) for part in self[1:]))
+def diagnostics(agent: Agent, batch: Batch) -> Logged:
+    """The share of the returns' variance that the critic foresaw, and a Gaussian's spread."""
+    errors, returns = (x.double().var(correction=0) for x in (batch.advantage, batch.returns))
+    logged: Logged = {"explained_variance": 1 - errors / returns if returns else 0.0}
+    if isinstance(agent.head, Gaussian):
+        logged["action_std"] = agent.head.log_std.detach().exp().mean()
+    return logged
 
 
 class Agent(nn.Module):
     def __init__(self, args: Args, spaces: Spaces) -> None:
         super().__init__()
         self.encoder = Encoder(spaces, args.normalize_obs)
-        self.actor = mlp(self.encoder.size, args.hidden_sizes, spaces.action_size, gain=0.01)
-        discrete = Factored(spaces.action.sizes) if spaces.factored else Categorical()
-        self.head = Gaussian(spaces) if spaces.continuous else discrete
+        self.actor = mlp(self.encoder.size, args.hidden_sizes, sum(spaces.outputs), gain=0.01)
+        self.head = Gaussian(spaces) if spaces.continuous else Categorical(spaces.outputs)
         self.critic = Critic(self.encoder.size, args.hidden_sizes)
-
-    def forward(self, obs: Obs, noise: Tensor | float = 0.0) -> Tensor:
-        """Actions, [B] or [B, A]: the most likely ones, or with the head's noise, drawn ones."""
-        return self.head(self.actor(self.encoder(obs)), obs.mask, noise)
 
     @torch.no_grad()
     def act(self, obs: Obs, explore: bool = False) -> Tensor:
-        noise = self.head.noise(*obs.mask.shape, device=obs.mask.device) if explore else 0.0
-        return self(obs, noise)
+        """Actions [B, D]: the most likely ones, or drawn ones."""
+        return self.head(self.actor(self.encoder(obs)), obs.mask, explore)
 
 
 class Categorical(nn.Module):
-    """The policy for discrete actions: a softmax over the legal ones."""
-
-    def noise(self, *shape: int, device: torch.device) -> Tensor:
-        """Gumbel noise: with it added, the best logit is a draw from the softmax."""
-        return -torch.log(-torch.log(torch.rand(shape, device=device).clamp(min=1e-20)))
-
-    def forward(self, logits: Tensor, legal: Tensor, noise: Tensor | float = 0.0) -> Tensor:
-        return rule_out(logits + noise, legal).argmax(dim=1)
-
-    def score(self, logits: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """The log-probability [B] of each action, and the entropy [B]."""
-        log_probs = rule_out(logits, legal).log_softmax(dim=1)
-        entropy = -(log_probs.exp() * log_probs).sum(dim=1)
-        return log_probs.gather(1, action[:, None]).squeeze(1), entropy
-
-
-class Factored(Categorical):
-    """The policy for D discrete dimensions: a softmax for each, with their logits side by side."""
+    """The policy for discrete actions: a softmax over the legal ones, in each dimension."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
         super().__init__()
-        columns = list(torch.arange(sum(sizes)).split(list(sizes)))
-        padded = nn.utils.rnn.pad_sequence(columns, batch_first=True, padding_value=-1)
-        self.columns = nn.Buffer(padded, persistent=False)  # [D, the largest size]
+        self.sizes = sizes
 
-    def spread(self, logits: Tensor, legal: Tensor) -> tuple[Tensor, Tensor]:
-        """Give each dimension a row of its own, in which the padding is illegal."""
-        legal = legal[:, self.columns] & (self.columns >= 0)
-        return logits[:, self.columns].flatten(0, 1), legal.flatten(0, 1)
+    def table(self, logits: Tensor, legal: Tensor) -> Tensor:
+        """Logits [B, A] as [B, D, the largest size], in which the padding is illegal too."""
+        logits, width = torch.where(legal, logits, ILLEGAL), max(self.sizes)
+        if min(self.sizes) == width:
+            return logits.view(-1, len(self.sizes), width)
+        parts = logits.split(self.sizes, dim=1)
+        return torch.stack([F.pad(x, (0, width - x.shape[1]), value=ILLEGAL) for x in parts], dim=1)
 
-    def forward(self, logits: Tensor, legal: Tensor, noise: Tensor | float = 0.0) -> Tensor:
-        return super().forward(*self.spread(logits + noise, legal)).view(logits.shape[0], -1)
+    def forward(self, logits: Tensor, legal: Tensor, explore: bool = False) -> Tensor:
+        if explore:  # with Gumbel noise added, the best logit is a draw from the softmax
+            logits = logits - torch.empty_like(logits).exponential_().log_()
+        return self.table(logits, legal).argmax(dim=2)
 
     def score(self, logits: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        log_prob, entropy = super().score(*self.spread(logits, legal), action.flatten())
-        return log_prob.view_as(action).sum(dim=1), entropy.view_as(action).sum(dim=1)
+        """The log-probability [B] of each action, and the mean entropy."""
+        log_probs = self.table(logits, legal).log_softmax(dim=2)
+        entropy = -(log_probs.exp() * log_probs).sum() / len(action)
+        return log_probs.gather(2, action[:, :, None]).sum(dim=(1, 2)), entropy
 
 
 class Gaussian(nn.Module):
@@ -314,37 +281,25 @@ class Gaussian(nn.Module):
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
-        far = 1e30 if spaces.dtype.kind == "f" else 2e9
-        low, high = np.clip([spaces.low, spaces.high], -far, far)
-        if (np.isfinite([spaces.low, spaces.high]) & (np.abs([low, high]) == far)).any():
-            notice("an action bound near float32's or int32's largest is taken to mean none")
-        bounded = (low > -far) & (low < high) & (high < far)
-        unit = np.abs(np.clip(0, low, high)).clip(min=1)  # with an open end, start near 0, inside
-        start = np.clip(0, low + unit, high - unit)
-        low, high = np.where(bounded, low, start - unit), np.where(bounded, high, start + unit)
-        self.centre = nn.Buffer(torch.tensor((high + low) / 2, dtype=torch.float32))
-        self.radius = nn.Buffer(torch.tensor((high - low) / 2, dtype=torch.float32))
-        self.log_std = nn.Parameter(torch.full((spaces.action_size,), -0.5))
+        centre, radius = spaces.centre_and_radius()
+        self.centre, self.radius = nn.Buffer(centre), nn.Buffer(radius)
+        self.log_std = nn.Parameter(torch.full_like(centre, -0.5))
 
-    def noise(self, *shape: int, device: torch.device) -> Tensor:
-        return self.log_std.exp() * torch.randn(shape, device=device)
-
-    def forward(self, mean: Tensor, legal: Tensor, noise: Tensor | float = 0.0) -> Tensor:
+    def forward(self, mean: Tensor, legal: Tensor, explore: bool = False) -> Tensor:
+        noise = self.log_std.exp() * torch.randn_like(mean) if explore else 0.0
         return self.centre + self.radius * (mean + noise)
 
     def score(self, mean: Tensor, legal: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """The log-density [B] of each action, and the entropy [B]."""
+        """The log-density [B] of each action, and the entropy."""
         z = ((action - self.centre) / self.radius - mean) / self.log_std.exp()
         log_norm = (self.log_std + self.radius.log() + math.log(2 * math.pi) / 2).sum()
-        entropy = log_norm + z.shape[1] / 2
-        return -z.square().sum(dim=1) / 2 - log_norm, entropy.expand(len(z))
+        return -z.square().sum(dim=1) / 2 - log_norm, log_norm + z.shape[1] / 2
 
 
 class Critic(nn.Module):
-    """State values [B] in the env's units: a common level plus a network's scaled output.
+    """State values in the env's units: a level plus the returns' spread times a network's output.
 
-    This is how rewards are scaled, after PopArt (https://arxiv.org/abs/1602.07714): the network
-    always learns numbers of about size 1, so one learning rate suits rewards of any size.
+    As in PopArt (https://arxiv.org/abs/1602.07714), one learning rate suits rewards of any size.
     """
 
     def __init__(self, inputs: int, hidden: Sequence[int]) -> None:
@@ -353,10 +308,10 @@ class Critic(nn.Module):
         self.level, self.returns = nn.Buffer(torch.zeros(())), Moments()
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.level + self.returns.std * self.net(features).squeeze(1)
+        return self.level + self.returns.std * self.net(features).squeeze(-1)
 
     def loss(self, features: Tensor, returns: Tensor) -> Tensor:
-        return F.mse_loss(self.net(features).squeeze(1), (returns - self.level) / self.returns.std)
+        return F.mse_loss(self.net(features).squeeze(-1), (returns - self.level) / self.returns.std)
 
     @torch.no_grad()
     def rescale(self, returns: Tensor, advantage: Tensor) -> None:
@@ -367,36 +322,32 @@ class Critic(nn.Module):
         for parameter in self.net[-1].parameters():  # the new unit must not change any value
             parameter.mul_(old_std / self.returns.std)
 
-    def _forget(self, refuted: Tensor) -> None:
-        """If refuted, make every value 0, and let the next returns set the unit anew."""
+    def restart(self) -> None:
+        """Make every value 0, and let the next returns set the unit anew."""
         for tensor in (self.level, self.returns.count, *self.net[-1].parameters()):
-            tensor.detach().mul_(~refuted)  # an if would wait for a GPU
+            nn.init.zeros_(tensor)
 
 
 # ==================================================================================================
-# The algorithm ends here. Next: Flags, Network parts, Spaces, Envs, Files, Playing a policy and
-# The run. It is plumbing, but for what also shapes learning: Network parts (first weights, input
-# scaling, the optimiser), Args.__post_init__, STEP_CAP, MAX_JOINT, tunes_a_box_clone and Run.
+# The algorithm ends here. Below are the network's parts, spaces, envs, flags, files and the run.
 # ==================================================================================================
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STEP_CAP = 10_000  # the time limit for an env that declares none
-MAX_CHOICES = 65_536  # the most joint actions, and the widest one-hot input
-MAX_JOINT = 64  # with more combinations of actions, each dimension gets its own outputs
+MAX_CHOICES = 65_536  # the most outputs, and the most one-hot inputs
+MAX_JOINT = 64  # with more combinations of actions, each dimension gets its own softmax
 MIN_FRAME_SIDE = 36  # the smallest image that the Nature CNN takes
-UNVARIED = 1e-4  # stands for the spread of what has always been 0
-NUMBER = gym.spaces.Box(-np.inf, np.inf, (), np.float64)  # the space of a reward
-PICTURES = ("image", "board")  # the kinds of input that get convolutions
-ENV_FLAGS = ("env_id", "env_kwargs", "max_episode_steps", "vector_mode")
+MASK_KEYS = ("action_mask", "action_masks")
+ENV_FLAGS = ("env_id", "env_kwargs", "eval_env_kwargs", "max_episode_steps")
+RUN_FILES = ("args.json", "metrics.jsonl", "policy.pt", "best.pt", "checkpoint.pt", "result.json")
 STOP_SIGNALS = [x for x in signal.Signals if x.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-RUN_FILES = ("args.json", "metrics.jsonl", "policy.pt", "checkpoint.pt", "result.json")
-_FILE = Path(globals().get("__file__", ""))  # a notebook has none
-_TEXT = _FILE.read_text("utf-8") if _FILE.is_file() else ""
-_SCRIPT = {"name": _FILE.name, "sha256": hashlib.sha256(_TEXT.encode()).hexdigest()}
-_ORIGIN = {"format_version": FORMAT_VERSION, "algorithm": ALGORITHM, "script": _SCRIPT}
+MIGRATE = "a file of an earlier version may need python -m benchmarks.migrate"
+FILE = Path(globals().get("__file__", ""))  # a notebook has none
+DIGEST = hashlib.sha256(FILE.read_text("utf-8").encode() if FILE.is_file() else b"").hexdigest()
 
 EnvFn = Callable[[], gym.Env]
 OnLog = Callable[[dict[str, Any]], object]
+Logged = dict[str, Tensor | float]
 
 
 class InputError(ValueError):
@@ -407,193 +358,19 @@ class RunError(RuntimeError):
     """A fault that ends a run and needs no traceback. The exit status is 1."""
 
 
-def require(condition: object, message: str) -> None:
+def require(condition: object, message: str, kind: type[Exception] = InputError) -> None:
     if not condition:
-        raise InputError(message)
+        raise kind(message)
 
 
-def notice(message: str) -> None:
-    warnings.warn(message, stacklevel=1)
-
-
-def say(text: str, end: str = "\n") -> None:
+@contextmanager
+def refusing(message: str, kind: type[Exception] = InputError) -> Iterator[None]:
+    """Turn whatever goes wrong inside into one line."""
     try:
-        print(text, end=end, flush=True)
-    except (OSError, ValueError):  # a closed pipe or terminal must not end the training
-        sys.stdout = None
-
-
-# --- Flags ----------------------------------------------------------------------------------------
-
-
-def flag_type(metavar: str, parse: Callable[[str], Any]) -> Any:
-    """Tell tyro to read a flag's one word with parse."""
-    return tyro.constructors.PrimitiveConstructorSpec(
-        nargs=1,
-        metavar=metavar,
-        instance_from_str=lambda words: parse(words[0]),
-        is_instance=lambda value: True,
-        str_from_instance=lambda value: [json.dumps(value)],
-    )
-
-
-def parse_count(word: str) -> int:
-    require(float(word).is_integer(), f"{word} is not a whole number")
-    return int(float(word))
-
-
-def parse_json(word: str) -> Any:
-    with suppress(ValueError):
-        return json.loads(word)
-    return word  # check_run_flags refuses it, with an example
-
-
-Count = Annotated[int, flag_type("INT", parse_count)]  # takes 1e6
-Json = Annotated[dict[str, Any], flag_type("JSON", parse_json)]
-
-
-@dataclass
-class Args(Hyperparameters):
-    """Train a PPO agent on a gymnasium env."""
-
-    env_id: str = "CartPole-v1"  # a gymnasium id, or my_module:MyEnv-v0
-    env_kwargs: Json = field(default_factory=dict)  # arguments for the env
-    max_episode_steps: Count | None = None  # a time limit in place of the env's own
-    vector_mode: Literal["auto", "sync", "async"] = "auto"  # auto: the env's native form, or sync
-    joint_actions: bool = field(default=False, kw_only=True)  # one softmax for all combinations
-    seed: int = 1  # seeds all randomness
-    device: Literal["auto", "cpu", "cuda"] = "auto"  # auto: a GPU for frames, else the CPU
-    threads: int = 0  # torch threads; 0: every core for frames, else one
-    eval_episodes: Count = 20  # episodes per evaluation; 0: none in a training run
-    sample: bool = field(default=False, kw_only=True)  # evaluate with drawn actions, not the best
-    eval_env_kwargs: Json = field(default_factory=dict, kw_only=True)  # overrides for evaluations
-    eval_every: Count = 0  # env steps between evaluations; 0: only at the end
-    target_return: float | None = None  # stop once an evaluation reaches this
-    run_dir: str | None = None  # the run's folder, by default a new one under runs/
-    checkpoint_seconds: float = 120.0  # time between checkpoints
-    tensorboard: bool = False  # also log to TensorBoard, in the run's folder
-    resume: str | None = None  # a run folder to go on with; typed flags override its own
-    init_from: str | None = None  # a policy.pt to start from, with its env and network
-    evaluate: str | None = None  # a policy.pt to evaluate, with no training
-    render: bool = False  # show the episodes of --evaluate
-
-    def __post_init__(self) -> None:
-        check_run_flags(self)
-        check_range(self, 0, math.inf, "eval_every")
-        self.check()
-        share = self.total_timesteps / Args.total_timesteps
-        if share < 1 and isinstance(self.num_envs, _Auto) and not self.resume:
-            self.num_envs = math.ceil(self.num_envs * max(share, 1 / 16))  # for as many rollouts
-
-    __slots__ = ("given",)  # a slot stays out of vars(args), which then holds only flags
-
-    def __new__(cls, *_: Any, **keywords: Any) -> Args:
-        """Only here does Args(seed=1) differ from Args(): a given flag overrides a saved run's."""
-        args: Any = super().__new__(cls)
-        args.given = set(keywords)
-        return args
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def check_range(args: object, low: float, high: float, *names: str) -> None:
-    """Refuse a field outside [low, high], unless it is None."""
-    allowed = f"at least {low}" if high == math.inf else f"between {low} and {high}"
-    for name in names:
-        value = getattr(args, name)
-        require(value is None or low <= value <= high, f"{flag(name)} must be {allowed}: {value}")
-
-
-def check_run_flags(args: Args) -> None:
-    """Check the flags that mean the same whatever the algorithm."""
-    example = """'{"size": 4, "slippery": false}'"""
-    for name, hint in get_type_hints(Args).items():
-        value = getattr(args, name)
-        if hint in (int, int | None) and value is not None:  # Python callers write 1e6 too
-            require(float(value).is_integer(), f"{flag(name)} must be a whole number: {value}")
-            setattr(args, name, value if isinstance(value, int) else int(value))
-        elif get_origin(hint) is Literal:
-            require(value in hint.__args__, f"{flag(name)} must be one of {hint.__args__}")
-        elif get_origin(hint) is dict:
-            require(isinstance(value, dict), f"{flag(name)} takes a JSON object, as in {example}")
-        elif hint == str | None and str(value).startswith("~"):
-            setattr(args, name, type(value)(os.path.expanduser(value)))
-    if args.resume and Path(args.resume).name == "checkpoint.pt":
-        args.resume = str(Path(args.resume).parent)
-    args.hidden_sizes, args.env_id = tuple(args.hidden_sizes), args.env_id or ""
-    check_range(args, 0, 2**63 - 1, "seed")
-    check_range(args, 0, np.inf, "threads", "eval_episodes", "checkpoint_seconds", "max_grad_norm")
-    check_range(args, 1, math.inf, "num_envs", "max_episode_steps")
-    require(0 < args.learning_rate < math.inf, "--learning-rate must be above 0 and finite")
-    require(all(size > 0 for size in args.hidden_sizes), "--hidden-sizes must all be above 0")
-    sources = [args.resume, args.init_from, args.evaluate]
-    require(sum(map(bool, sources)) <= 1, "give only one of --resume, --init-from and --evaluate")
-    require(args.evaluate or not args.render, "--render needs --evaluate POLICY")
-
-
-def plain_flags(args: Args) -> dict[str, Any]:
-    """The flags in types that torch.load takes: JSON's, and for the env also Python's literals."""
-
-    def plain(value: Any) -> Any:
-        require(isinstance(value, Path | np.generic | np.ndarray), f"use env_fn to pass {value!r}")
-        return str(value) if isinstance(value, Path) else value.tolist()
-
-    flags = json.loads(json.dumps(asdict(args), default=plain, skipkeys=True))
-    for name, value in vars(args).items():
-        try:
-            if isinstance(value, dict) and repr(value) != repr(flags[name]):
-                flags[name] = ast.literal_eval(repr(value))  # with its tuples and integer keys
-        except (ValueError, SyntaxError):
-            notice(f"{flag(name)} is saved as {flags[name]}: env_fn can keep the types it had")
-    return flags
-
-
-def tunes_a_box_clone(args: Args, saved: dict[str, Any]) -> bool:
-    """A cloned Gaussian is narrow, so a small change of its weights or scaling can wreck it."""
-    from_clone = args.init_from and saved["algorithm"] == "bc" and ALGORITHM != "bc"
-    return bool(from_clone) and "head.log_std" in saved["weights"]
-
-
-def saved_flags(args: Args) -> dict[str, Any]:
-    """The flags that --resume, --evaluate or --init-from take from their file."""
-    if not (saved := load_source(args)):
-        return {}
-    if args.init_from:
-        flags = {name: saved["args"][name] for name in ENV_FLAGS + NETWORK if name in saved["args"]}
-        usual = min(Args.learning_rate, 1e-3 if Spaces(saved["spaces"]).has_frames else math.inf)
-        return flags | {"learning_rate": usual / 10} if tunes_a_box_clone(args, saved) else flags
-    left_out = {"run_dir", "resume", "init_from", "evaluate", "render"}
-    if args.evaluate:
-        left_out |= {"device", "threads"}  # the policy may have moved to another machine
-        saved["args"]["env_kwargs"] |= saved["args"].pop("eval_env_kwargs", {})
-    return {name: x for name, x in saved["args"].items() if name in vars(args).keys() - left_out}
-
-
-def with_saved_flags(args: Any) -> Args:
-    """Fill from the saved run each field that the caller did not set. A changed type counts."""
-    unset = {name: (x, type(x)) for name, x in vars(Args()).items() if name not in args.given}
-    own = {name: x for name, x in vars(args).items() if (x, type(x)) != unset.get(name)}
-    complete = len(own) == len(vars(args))  # as from the command line: no need to reread the file
-    return args if complete else Args(**(saved_flags(args) | own))
-
-
-def parse_args(argv: Sequence[str] | None = None) -> Args:
-    """Read the command line. If it names a saved run, read it again with that run's defaults."""
-
-    class Unchecked(Args):
-        def __post_init__(self) -> None:
-            """tyro would spread a check's message over five lines."""
-
-    first: Any = dict.fromkeys(["env_id", "env_kwargs", "seed", "run_dir", "resume", "evaluate"])
-    Unchecked.__dataclass_fields__ = first | Args.__dataclass_fields__  # the order of --help
-    parse = partial(tyro.cli, Unchecked, args=argv, description=Args.__doc__)
-    typed = parse()
-    source = Args(resume=typed.resume, init_from=typed.init_from, evaluate=typed.evaluate)
-    if saved := saved_flags(source):
-        typed = parse(default=Unchecked(**vars(Args(**saved))))
-    return Args(**vars(typed))
+        yield
+    except Exception as error:
+        cause = " ".join(str(error.__context__ or error).split())  # torch hides a full disk
+        raise kind(f"{message}: {cause[:200]}") from error
 
 
 # --- Network parts --------------------------------------------------------------------------------
@@ -608,28 +385,22 @@ def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
 
 def mlp(inputs: int, hidden: Sequence[int], outputs: int, gain: float) -> nn.Sequential:
     """ReLU layers, then a linear one whose first outputs scale with gain."""
-    layers: list[nn.Module] = []
-    for size in hidden:
-        layers += [linear(inputs, size), nn.ReLU(inplace=True)]
-        inputs = size
-    return nn.Sequential(*layers, linear(inputs, outputs, gain))
+    net, sizes = nn.Sequential(), (inputs, *hidden)
+    for pair in pairwise(sizes):
+        net.extend([linear(*pair), nn.ReLU(inplace=True)])
+    return net.append(linear(sizes[-1], outputs, gain))
 
 
 def conv_net(shape: Sequence[int]) -> tuple[nn.Module, int]:
-    """The Nature CNN for frames or 3x3 convolutions for small boards, and its output's width."""
-    if min(shape[1:]) >= MIN_FRAME_SIDE:
-        channels, width = [shape[0], 32, 64, 64], 512
-        windows = [(8, 4, 0), (4, 2, 0), (3, 1, 0)]  # kernel, stride, padding
-    else:
-        channels, width = [shape[0], 16, 16], 64
-        windows = [(3, 1, 1), (3, 1, 1)]
-    net = nn.Sequential()
-    for (inputs, outputs), window in zip(pairwise(channels), windows, strict=True):
-        conv = nn.Conv2d(inputs, outputs, *window)
+    """The Nature CNN for frames or 3x3 convolutions for small images, and its output's width."""
+    frames, net = min(shape[1:]) >= MIN_FRAME_SIDE, nn.Sequential()
+    nature = [(shape[0], 32, 8, 4, 0), (32, 64, 4, 2, 0), (64, 64, 3, 1, 0)]
+    for sizes in nature if frames else [(shape[0], 16, 3, 1, 1), (16, 16, 3, 1, 1)]:
+        conv = nn.Conv2d(*sizes)  # inputs, outputs, kernel, stride, padding
         nn.init.orthogonal_(conv.weight, math.sqrt(2))
-        net.append(conv).append(nn.ReLU(inplace=True))
-    size = net(torch.zeros(1, *shape)).numel()
-    return nn.Sequential(*net, nn.Flatten(), linear(size, width), nn.ReLU()), width
+        net.extend([conv, nn.ReLU(inplace=True)])
+    size, width = net(torch.zeros(1, *shape)).numel(), 512 if frames else 64
+    return net.extend([nn.Flatten(), linear(size, width), nn.ReLU()]), width
 
 
 class Moments(nn.Module):
@@ -639,56 +410,56 @@ class Moments(nn.Module):
         super().__init__()
         self.leeway = leeway  # the share of a constant that stands in for its spread
         self.count = nn.Buffer(torch.zeros((), dtype=torch.float64))
-        self.mean = nn.Buffer(torch.zeros(shape))
-        self.std = nn.Buffer(torch.ones(shape))
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return (rows - self.mean).div_(self.std)
+        self.mean, self.std = nn.Buffer(torch.zeros(shape)), nn.Buffer(torch.ones(shape))
 
     def observe(self, rows: Tensor) -> None:
-        share = (len(rows) / self.count.add_(len(rows))).float()
+        share = (len(rows) / self.count.add_(len(rows))).to(rows.dtype)
         mean = rows[0] + (rows - rows[0]).mean(dim=0)  # exact for a constant
-        variance = torch.where(self.std == self._stand_in(), 0, self.std.square())
-        within = torch.lerp(variance, (rows - mean).square().mean(dim=0), share)
-        between = share * (1 - share) * (mean - self.mean).square()
+        old = torch.where(self.std == self.stand_in(), 0, self.std.square())
+        variance = torch.lerp(old, (rows - mean).square().mean(dim=0), share)
+        variance += share * (1 - share) * (mean - self.mean).square()
         self.mean.lerp_(mean, share)
-        std = (within + between).sqrt().maximum(1e-5 * self.mean.abs())  # less is only rounding
-        self.std.copy_(torch.where(within + between > 0, std, self._stand_in()))
+        std = variance.sqrt().maximum(100 * torch.finfo(rows.dtype).eps * self.mean.abs())
+        self.std.copy_(torch.where(variance > 0, std, self.stand_in()))
 
-    def _stand_in(self) -> Tensor:
-        """What std holds for an entry that has never varied, as nothing can be divided by 0."""
-        return torch.where(self.mean != 0, self.leeway * self.mean.abs(), UNVARIED)
+    def stand_in(self) -> Tensor:
+        return torch.where(self.mean != 0, self.leeway * self.mean.abs(), 1e-4)
 
 
 class Encoder(nn.Module):
     """Turns an observation into features [B, size]: the scaled vector beside the image's code."""
 
-    def __init__(self, spaces: Spaces, normalize: bool, make_cnn: Callable = conv_net) -> None:
+    def __init__(self, spaces: Spaces, normalize: bool) -> None:
         super().__init__()
-        self.size = spaces.vector_size
-        self.moments = Moments(self.size, leeway=0.7) if normalize and self.size else None
-        self.cnn = self.pixels = None
+        self.size, self.moments, self.cnn, self.pixels = spaces.vector_size, None, None, None
+        if normalize and self.size:
+            self.moments = Moments(self.size, leeway=0.7).to(getattr(torch, spaces.vector_dtype))
         if spaces.image_shape[0]:
-            self.cnn, width = make_cnn(spaces.image_shape)
+            self.cnn, width = conv_net(spaces.image_shape)
             self.size += width
-            frames = spaces.has_frames and not spaces.board  # a board holds small codes
+            frames = spaces.has_frames and not spaces.record["board"]  # a board holds small codes
             self.brightest = nn.Buffer(torch.tensor(255.0 if frames else 1.0))  # the divisor
-            if frames and normalize and spaces.description.get("centred"):
+            if frames and normalize:
                 self.pixels = Moments(*spaces.image_shape, leeway=0.02)
 
     def forward(self, obs: Obs) -> Tensor:
-        vector = self.moments(obs.vector).clamp_(-10, 10) if self.moments else obs.vector
+        vector, moments = obs.vector, self.moments
+        if moments is not None:
+            vector = (vector - moments.mean).div_(moments.std).clamp_(-10, 10)
         if self.cnn is None:
-            return vector
+            return vector.float()
         image = obs.image.to(torch.float32, copy=True, memory_format=torch.channels_last)  # faster
-        if self.pixels is not None:  # leave what stands out; mixed layouts would be slow
+        if self.pixels is not None:  # leave what stands out from the background
             image.sub_(self.pixels.mean[None].contiguous(memory_format=torch.channels_last))
-        return torch.cat([vector, self.cnn(image.div_(self.brightest))], dim=1)
+        return torch.cat([vector.float(), self.cnn(image.div_(self.brightest))], dim=1)
 
     def observe(self, obs: Obs) -> None:
         """Adapt the scaling to these observations. Nothing else changes it."""
-        if self.moments is not None:
-            self.moments.observe(obs.vector)
+        if self.moments is not None:  # a rare huge reading must not flatten the usual ones
+            some = obs.vector[:: 1 + len(obs.vector) // 128].sort(dim=0).values
+            low, high = some[len(some) // 4], some[3 * len(some) // 4]
+            reach = torch.where(high > low, 10 * (high - low), math.inf)
+            self.moments.observe(obs.vector.clamp(low - reach, high + reach))
         if self.pixels is not None:  # one spread for all: a pixel's own would blow up its noise
             self.pixels.observe(obs.image[:: 1 + len(obs.image) // 100].float())
             self.brightest.copy_(3 * self.pixels.std.square().mean().sqrt().clamp(min=0.01))
@@ -697,71 +468,36 @@ class Encoder(nn.Module):
 
 
 class Adam(nn.Module):
-    """Adam with gradient clipping, on one flat vector that the parameters become views of.
+    """Adam with gradient clipping, on one flat vector, which is faster than torch.optim's."""
 
-    On small networks torch.optim.Adam spends more time on bookkeeping than on arithmetic.
-    """
-
-    def __init__(
-        self, parameters: Iterable[Tensor], rate: float, max_grad_norm: float, momentum: float = 0.9
-    ) -> None:
+    def __init__(self, network: Agent, args: Args) -> None:
         super().__init__()
-        self.rate, self.max_grad_norm, self.momentum = rate, max_grad_norm, momentum
-        self.beta2 = 0.999  # the decay of the mean squared gradient
-        self.params: list[Tensor] = []
-        used = []
-        for weight in filter(lambda weight: weight.requires_grad, parameters):
-            gap = 0 if weight.is_cpu else -weight.numel() % 4  # GPU kernels want 16-byte alignment
-            self.params += [weight, nn.Parameter(weight.new_zeros(gap))] if gap else [weight]
-            used.append(torch.arange(weight.numel() + gap) < weight.numel())
-        self.used = torch.cat(used)
+        self.rule: Any = {
+            "beta1": 0.9,
+            "beta2": 0.999,
+            "eps": 1e-8,
+            "weight_decay": 0,
+            "fused": True,
+        }
+        self.args, self.params = args, [x for x in network.parameters() if x.requires_grad]
         self.weights = nn.utils.parameters_to_vector(self.params).detach()
-        nn.utils.vector_to_parameters(self.weights, self.params)
+        nn.utils.vector_to_parameters(self.weights, self.params)  # they become views of it
         self.grad = torch.empty_like(self.weights)  # reused, as fresh memory is slow to touch
         self.mean = nn.Buffer(torch.zeros_like(self.weights))
         self.square = nn.Buffer(torch.zeros_like(self.weights))
         self.steps = nn.Buffer(self.weights.new_zeros(()))
+        critic = set(network.critic.parameters())
+        extra = [torch.full_like(x, (args.critic_boost - 1) * (x in critic)) for x in self.params]
+        self.extra = nn.utils.parameters_to_vector(extra)  # steps that each weight takes again
 
-    def minimize(self, loss: Tensor, rate_factor: float = 1.0) -> None:
-        """Take one step down the loss, at rate_factor times the learning rate."""
+    def minimize(self, loss: Tensor, rate: float) -> None:
         parts = torch.autograd.grad(loss, self.params, materialize_grads=True)  # 0 where unused
         grad = torch.cat([part.flatten() for part in parts], out=self.grad)
-        if self.max_grad_norm:
-            norm = torch.linalg.vector_norm(grad)
-            if not grad.is_cpu or norm.item() > self.max_grad_norm:  # a GPU is not waited for
-                grad /= (norm / self.max_grad_norm).clamp_(min=1)
-        self.descend(grad, self.rate * rate_factor)
-
-    def descend(self, grad: Tensor, rate: float) -> None:
-        state: Any = {"exp_avgs": [self.mean], "exp_avg_sqs": [self.square]}
-        state |= {"max_exp_avg_sqs": [], "state_steps": [self.steps]}
-        rule: Any = {"beta1": self.momentum, "beta2": self.beta2, "eps": 1e-8}
-        rule |= {"weight_decay": 0.0, "amsgrad": False, "maximize": False}
-        adam([self.weights], [grad], lr=rate, fused=True, **state, **rule)
-
-    def state_dict(self, *_: Any, **__: Any) -> Any:
-        return {"mean": self.mean[self.used], "square": self.square[self.used], "steps": self.steps}
-
-    def load_state_dict(self, state_dict: Any, *_: Any, **__: Any) -> Any:
-        fits = len(state_dict["mean"]) == self.used.sum()
-        require(fits, "--resume: other weights are frozen than in that run, so use --init-from")
-        self.mean[self.used] = state_dict["mean"].to(self.mean)
-        self.square[self.used] = state_dict["square"].to(self.square)
-        self.steps.copy_(state_dict["steps"])
-
-
-class BoostedAdam(Adam):
-    """Longer steps for the critic: if it lags behind the actor, the advantages point astray."""
-
-    def __init__(self, agent: Agent, args: Args) -> None:
-        super().__init__(agent.parameters(), args.learning_rate, args.max_grad_norm)
-        critic = set(agent.critic.parameters())
-        extra = [torch.full_like(x, (args.critic_boost - 1) * (x in critic)) for x in self.params]
-        self.extra = nn.utils.parameters_to_vector(extra)
-
-    def descend(self, grad: Tensor, rate: float) -> None:
+        if self.args.max_grad_norm:
+            grad /= (torch.linalg.vector_norm(grad) / self.args.max_grad_norm).clamp_(min=1)
         before = self.weights.clone()
-        super().descend(grad, rate)
+        state: Any = [self.weights], [grad], [self.mean], [self.square], [], [self.steps]
+        adam(*state, lr=rate, amsgrad=False, maximize=False, **self.rule)
         self.weights.addcmul_(self.extra, self.weights - before)
 
 
@@ -771,64 +507,66 @@ class BoostedAdam(Adam):
 class Obs(NamedTuple):
     """A batch of observations. A part that the env lacks has width 0."""
 
-    vector: Tensor  # [B, V] float32
+    vector: Tensor  # [B, V] floats
     image: Tensor  # [B, C, H, W] uint8, or int8 for a board
-    mask: Tensor  # [B, A] bool, true for a legal action
-
-    def to(self, device: torch.device) -> Obs:
-        if self.vector.device == device:
-            return self
-        return Obs(*(part.to(device, non_blocking=part.is_cpu) for part in self))
-
-    def rows(self, index: Tensor) -> Obs:
-        return Obs(*(part.index_select(0, index) for part in self))
+    mask: Tensor  # [B, A] bools, true for a legal action
 
 
-def rule_out(values: Tensor, legal: Tensor) -> Tensor:
-    """Values [B, A] with ILLEGAL for masked actions."""
-    no_mask = legal.stride(1) == 0  # Envs.no_mask: one column of True, expanded without a copy
-    return values if no_mask else torch.where(legal, values, ILLEGAL)
-
-
-@dataclass
-class Leaf:
+class Leaf(NamedTuple):
     """One array of a space, as plain data."""
 
     path: tuple[str | int, ...]  # the keys that lead to it through Dict and Tuple spaces
-    kind: Literal["real", "choice", "image", "board", "mask"]
+    kind: Literal["real", "choice", "image", "mask", "text"]
     shape: tuple[int, ...]
     sizes: tuple[int, ...] = ()  # of a choice: how many values each entry has
     starts: tuple[int, ...] = ()  # and the first of them
 
-    def __str__(self) -> str:
-        name = "".join(f"{key}/" for key in self.path)
+    def __repr__(self) -> str:
         values = f" of {list(self.sizes)} from {list(self.starts)}" if self.sizes else ""
-        return f"{name}{self.kind}{list(self.shape)}{values}"
+        return f"{'/'.join(map(str, (*self.path, self.kind)))}{list(self.shape)}{values}"
+
+    def find(self, nested: Any) -> Any:
+        return reduce(getitem, self.path, nested)
+
+    def read(self, obs: Any) -> np.ndarray:
+        """This part of one observation. Its shape may differ, if that moves no number."""
+        with suppress(LookupError, TypeError, ValueError):
+            part = np.asarray(self.find(obs))
+            if part.shape == self.shape:
+                return part
+            given, wanted = part.squeeze(), part.reshape(self.shape).squeeze()
+            if given.shape == wanted.shape or 1 in (given.ndim, wanted.ndim):
+                return part.reshape(self.shape)
+        raise InputError(f"an observation has no array that fits {self} in shape")
 
 
 def flat(values: Any) -> tuple[Any, ...]:
     return tuple(np.ravel(values).tolist())
 
 
-def leaves(space: gym.Space, path: tuple[str | int, ...] = ()) -> list[Leaf]:
+def leaves(space: Any, path: tuple[str | int, ...] = ()) -> list[Leaf]:
     """The arrays of a space, with Dict keys in sorted order."""
-    if isinstance(space, gym.spaces.Dict):
-        return [leaf for key in sorted(space) for leaf in leaves(space[key], (*path, key))]
-    if isinstance(space, gym.spaces.Tuple):
-        return [leaf for i, part in enumerate(space) for leaf in leaves(part, (*path, i))]
-    if np.dtype(space.dtype).kind == "U":
-        notice(f"the text field {list(path)} is left out of the observation")
-        return []
+    if isinstance(space, Dict | Tuple):
+        keys: Any = sorted(space) if isinstance(space, Dict) else range(len(space))
+        return [leaf for key in keys for leaf in leaves(space[key], (*path, key))]
     shape = flat(space.shape or ())
-    if path[-1:] == ("action_mask",):
+    if np.dtype(space.dtype).kind == "U":
+        return [Leaf(path, "text", shape)]
+    if path and path[-1] in MASK_KEYS:
         return [Leaf(path, "mask", shape)]
-    if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
-        sizes = space.n if isinstance(space, gym.spaces.Discrete) else space.nvec
+    if isinstance(space, Discrete | MultiDiscrete):
+        sizes = space.n if isinstance(space, Discrete) else space.nvec
         return [Leaf(path, "choice", shape, flat(sizes), flat(space.start))]
-    known = isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary)
-    require(known, f"{type(space).__name__} spaces are not supported: wrap the env to give a Box")
+    require(isinstance(space, Box | MultiBinary), f"{type(space).__name__} spaces need a wrapper")
     picture = len(shape) > 2 or (len(shape) == 2 and min(shape) >= MIN_FRAME_SIDE)
     return [Leaf(path, "image" if picture and space.dtype == np.uint8 else "real", shape)]
+
+
+def is_board(space: Any) -> bool:
+    """Whether a space is a grid with channels whose values all fit an int8."""
+    low, high = (space.low.min(), space.high.max()) if isinstance(space, Box) else (0, 1)
+    whole = isinstance(space, Box | MultiBinary) and np.dtype(space.dtype).kind in "bi"
+    return whole and len(space.shape) == 3 and int(low) >= -128 and int(high) < 128
 
 
 def channels_first(images: np.ndarray) -> np.ndarray:
@@ -839,195 +577,369 @@ def channels_first(images: np.ndarray) -> np.ndarray:
     return images.reshape(len(images), -1, *images.shape[-2:])
 
 
-def reshapes(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
-    """Whether one shape turns into the other with no doubt about which number goes where."""
-    sides = [[n for n in shape if n != 1] for shape in (given, wanted)]
-    return math.prod(given) == math.prod(wanted) and (sides[0] == sides[1] or 1 in map(len, sides))
-
-
-def cast(values: np.ndarray, dtype: Any, name: str) -> np.ndarray:
-    result = values.astype(dtype, copy=False)
-    if result is not values and result.dtype.kind != "f" and not np.array_equal(result, values):
-        raise InputError(f"{name} holds values that {result.dtype} cannot: mend them or the space")
-    return result
-
-
-def joint_mask(mask: Any) -> Any:
-    """A MultiDiscrete mask may be a tuple of one array per dimension. Make it one array."""
-    per_dimension = isinstance(mask, tuple) and np.ndim(mask[0])
-    return reduce(np.logical_and.outer, mask) if per_dimension else mask
-
-
-def one_hot(values: np.ndarray, leaf: Leaf) -> np.ndarray:
-    """The entries [B, K] of a choice, as K one-hot codes side by side."""
-    index = values - leaf.starts
-    if not ((index >= 0) & (index < leaf.sizes) & (index % 1 == 0)).all():
-        raise InputError(f"an observation is outside its space, {leaf}: {flat(values)[:8]}")
-    codes = np.zeros((len(values), sum(leaf.sizes)), np.float32)
-    offsets = np.cumsum(leaf.sizes) - leaf.sizes
-    codes[np.arange(len(values))[:, None], index.astype(np.int64) + offsets] = 1
-    return codes
-
-
-def is_board(space: Any) -> bool:
-    """Whether a space is a grid with channels whose values all fit an int8."""
-    if not isinstance(space, gym.spaces.Box) or space.dtype.kind not in "bi":
-        return isinstance(space, gym.spaces.MultiBinary) and len(space.shape) == 3
-    return len(space.shape) == 3 and int(space.low.min()) >= -128 and int(space.high.max()) < 128
+def spaces_of(observation: Any, action: Any, args: Args, like: Spaces | None = None) -> Spaces:
+    """An env's spaces. If a network exists, they must be like its own, and take its layout."""
+    known = isinstance(action, Discrete | MultiDiscrete | MultiBinary | Box)
+    require(known, f"actions must be Discrete, MultiDiscrete, MultiBinary or Box, not {action}")
+    binary = isinstance(action, MultiBinary)
+    (leaf,) = leaves(MultiDiscrete(np.full(action.shape, 2)) if binary else action)
+    parts = [part for part in leaves(observation) if part.kind != "text"]
+    reals = [part.find(observation).dtype for part in parts if part.kind == "real"]
+    solid = [x.find(observation) for x in parts if len(x.shape) > 2 or x.kind == "image"]
+    many = len(leaf.sizes) > 1 and math.prod(leaf.sizes) > MAX_JOINT
+    record = {
+        "observation": [part._asdict() for part in parts],
+        "vector_dtype": like.vector_dtype if like else np.result_type(np.float32, *reals).name,
+        "board": like.record["board"] if like else len(solid) == 1 and is_board(solid[0]),
+        "action": leaf._asdict(),
+        "action_dtype": str(action.dtype),
+        "action_bounds": ((), ()) if leaf.sizes else (flat(action.low), flat(action.high)),
+        "factored": like.factored if like else many and not args.joint_actions,
+        "joint": args.joint_actions,
+    }
+    spaces = Spaces(record)
+    require(str(like or spaces) == str(spaces), f"the policy takes {like}; the env has {spaces}")
+    require(not (spaces.factored and args.joint_actions), "--joint-actions needs a new network")
+    if like and not like.guessed:
+        then, now = like.record["action_bounds"], record["action_bounds"]
+        require(then == now, f"the policy aims at the bounds {then}, not {now}: use --init-from")
+    return spaces
 
 
 class Spaces:
     """Translates between an env's observations and actions and the agent's tensors."""
 
-    def __init__(self, description: dict[str, Any]) -> None:
-        self.description = description
-        self.leaves = [Leaf(**leaf) for leaf in description["observation"]]
-        self.action = Leaf(**description["action"])
-        self.dtype = np.dtype(description["action_dtype"])
-        self.low, self.high = np.array(description["action_bounds"], np.float64)
-        self.inputs = ", ".join(str(leaf) for leaf in self.leaves if leaf.kind != "mask")
-        self.factored = description.get("factored", False)  # outputs per dimension, side by side
-        self.board = bool(description.get("board"))  # whether the 3-D leaf holds small integers
-        self.saw_joint_mask = False
-        for leaf in self.leaves:
-            if self.board and leaf.kind == "real" and len(leaf.shape) == 3:
-                leaf.kind = "board"
-
+    def __init__(self, record: dict[str, Any], guessed: bool = False) -> None:
+        self.record, self.action = record, Leaf(**record["action"])
+        self.vector_dtype = record.get("vector_dtype", "float32")
+        self.leaves = [Leaf(**leaf) for leaf in record["observation"]]
+        if record["board"]:
+            self.leaves = [x._replace(kind="image") if len(x.shape) > 2 else x for x in self.leaves]
         hot = sum(sum(leaf.sizes) for leaf in self.leaves)
-        require(hot <= MAX_CHOICES, f"{hot:,} one-hot inputs exceed {MAX_CHOICES:,}: use a Box")
-        reals = sum(math.prod(leaf.shape) for leaf in self.leaves if leaf.kind == "real")
-        self.vector_size = hot + reals
-        images = [np.empty((1, *leaf.shape)) for leaf in self.leaves if leaf.kind in PICTURES]
-        shapes = [channels_first(image).shape[1:] for image in images] or [(0, 0, 0)]
-        mend = "resize them in a wrapper, as gymnasium.wrappers.ResizeObservation does one image"
-        require(len({x[1:] for x in shapes}) == 1, f"images differ in size: {shapes}; {mend}")
-        self.image_shape = (sum(shape[0] for shape in shapes), *shapes[0][1:])
-        self.has_frames = min(self.image_shape[1:]) >= MIN_FRAME_SIDE
+        self.vector_size = hot + sum(math.prod(x.shape) for x in self.leaves if x.kind == "real")
+        images = [np.empty((1, *x.shape), bool) for x in self.leaves if x.kind == "image"]
         require(self.vector_size or images, "the observation holds no numbers to learn from")
+        with refusing("images must be of one size: resize them in a wrapper"):
+            stacked = [channels_first(image) for image in images] or [np.empty((1, 0, 0, 0))]
+            self.image_shape = np.concatenate(stacked, axis=1).shape[1:]
+        self.has_frames = min(self.image_shape[1:]) >= MIN_FRAME_SIDE
 
-        self.plain = [(leaf.path, leaf.kind) for leaf in self.leaves] == [((), "real")]
-        self.continuous = self.action.kind == "real"
+        self.continuous, self.factored = not self.action.sizes, record["factored"]
+        self.low, self.high = np.array(record["action_bounds"], np.float64)
+        self.guessed = guessed  # whether another env's bounds may take the place of these
         sizes = self.action.sizes or self.action.shape
-        size = self.action_size = sum(sizes) if self.factored else math.prod(sizes)
-        require(size <= MAX_CHOICES, f"{size:,} joint actions exceed {MAX_CHOICES:,}: offer fewer")
-        self.offsets = np.cumsum([0, *sizes[:-1]])  # of the dimensions in a side-by-side mask
-        if not self.continuous and not self.factored:  # row i is the env's form of joint action i
-            table = np.indices(sizes).reshape(-1, size).T
-            self.columns = table + self.offsets
-            choices = (table + self.action.starts).astype(self.dtype)
-            self.choices = choices.reshape(size, *self.action.shape)
-
-    @classmethod
-    def of(cls, observation: Any, action: gym.Space) -> Spaces:
-        shape, bounds = flat(action.shape or ()), ((), ())
-        if isinstance(action, gym.spaces.Box):
-            leaf, bounds = Leaf((), "real", shape), (flat(action.low), flat(action.high))
-        elif isinstance(action, gym.spaces.MultiBinary):
-            leaf = Leaf((), "choice", shape, flat(np.full(shape, 2)), flat(np.full(shape, 0)))
-        else:
-            known = isinstance(action, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
-            require(known, f"actions must be Discrete, MultiDiscrete, MultiBinary or Box: {action}")
-            (leaf,) = leaves(action)
-        parts = leaves(observation)
-        solid = [part for part in parts if len(part.shape) > 2 or part.kind == "image"]
-        description = {
-            "observation": [asdict(part) for part in parts],
-            "action": asdict(leaf),
-            "action_dtype": str(action.dtype),
-            "action_bounds": bounds,
-            "factored": len(leaf.sizes) > 1 and math.prod(leaf.sizes) > MAX_JOINT,
-            "board": len(solid) == 1 and is_board(reduce(getitem, solid[0].path, observation)),
-        }
-        return cls(description | {"centred": True})  # older networks take frames as they come
-
-    def like(self, description: dict[str, Any]) -> Spaces:
-        """These spaces, laid out for a network that was built for that description."""
-        layout = {key: description.get(key) for key in ("factored", "board", "centred")}
-        return Spaces(self.description | layout)
-
-    def joint(self) -> Spaces:
-        """These spaces, with an output for each combination of actions."""
-        return Spaces(self.description | {"factored": False})
+        self.outputs = sizes if self.factored else (math.prod(sizes),)  # of each softmax, or a mean
+        widest = max(hot, sum(self.outputs))
+        require(
+            widest <= MAX_CHOICES, f"{widest:,} one-hot inputs or outputs exceed {MAX_CHOICES:,}"
+        )
+        if not (self.continuous or self.factored):  # row i is the parts of combination i
+            self.choices = np.indices(sizes).reshape(len(sizes), -1).T
 
     def __str__(self) -> str:
-        return f"observations {self.inputs} and actions {self.action}"
+        return f"observations {[x for x in self.leaves if x.kind != 'mask']}, actions {self.action}"
 
-    def legal(self, mask: Any, rows: int = 1) -> Any:
+    def centre_and_radius(self) -> Tensor:
+        """The range of a Box that is explored. With an open end, it lies inside and near 0."""
+        far = 1e30 if "float" in self.record["action_dtype"] else 2e9
+        low, high = np.clip([self.low, self.high], -far, far)
+        bounded = (low > -far) & (low < high) & (high < far)
+        radius = np.where(bounded, (high - low) / 2, np.abs(np.clip(0, low, high)).clip(min=1))
+        centre = np.where(bounded, (high + low) / 2, np.clip(0, low + radius, high - radius))
+        return torch.tensor(np.array([centre, radius]), dtype=torch.float32)
+
+    def legal(self, masks: Any, rows: int = 1) -> Any:
         """A mask in any of its forms, or the flat masks of several rows, as bools [rows, A]."""
-        sizes = self.action.sizes
-        if isinstance(mask, list | tuple) and np.ndim(mask[0]) and len({*map(len, mask)}) > 1:
-            mask = tuple(mask)  # arrays of unequal lengths can only be one for each dimension
-            require(tuple(map(len, mask)) == sizes, f"action_mask needs the lengths {sizes}")
-        per_dimension = isinstance(mask, tuple) and tuple(map(np.shape, mask)) == tuple(zip(sizes))
-        entries = np.concatenate(mask) if per_dimension else np.asarray(mask)
-        if entries.dtype != bool and not entries.min(initial=0) >= 0:  # as in a mask of penalties
-            raise InputError("action_mask must hold 1 for a legal action and 0 for any other")
-        if per_dimension:
-            return np.asarray(entries if self.factored else joint_mask(mask), bool).reshape(1, -1)
-        legal = np.asarray(entries, bool).reshape(rows, -1)
-        if legal.shape[1] == math.prod(sizes) and sizes:
-            mend = "needs a policy that was trained from the start with --joint-actions"
-            require(not self.factored, f"an action_mask over all combinations {mend}")
-            if len(sizes) > 1 and sum(sizes) == math.prod(sizes):
-                notice("action_mask is read as joint; for one mask per dimension, give a tuple")
-            self.saw_joint_mask = True
-            return legal
-        widths = f"each of {math.prod(sizes)} choices, or {sum(sizes)} side by side"
-        require(legal.shape[1] == sum(sizes), f"action_mask needs one entry for {widths}")
-        return legal if self.factored else legal[:, self.columns].all(axis=2)
+        sizes, per_dimension = self.action.sizes, isinstance(masks, tuple)
+        if isinstance(masks, tuple | list) and np.ndim(masks[0]):
+            lengths = tuple(map(len, masks))
+            require(lengths == sizes or len({*lengths}) == 1, f"a mask needs the lengths {sizes}")
+            masks = np.concatenate(masks, axis=None)
+        entries = np.asarray(masks).reshape(rows, -1)
+        require(entries.min() >= 0, "a mask must hold 1 for a legal action, and 0 for any other")
+        apart, joint = (entries.shape[1] == count(sizes) for count in (sum, math.prod))
+        if apart and (per_dimension or not joint):  # the dimensions' masks, side by side
+            columns = slice(None) if self.factored else self.choices + np.cumsum(sizes) - sizes
+            return np.atleast_3d(entries[:, columns]).all(axis=2)
+        require(sizes and joint, f"a mask of {entries.shape[1]} entries does not fit {self.action}")
+        sure = len(sizes) == 1 or self.record.get("joint") or not (apart or self.factored)
+        require(sure, "give a tuple with a mask for each dimension, or train with --joint-actions")
+        return entries != 0
 
-    def stuck(self, legal: np.ndarray) -> Any:
-        """The rows [B] of a mask that allow no action."""
-        starts = self.offsets if self.factored else [0]
-        return ~np.logical_or.reduceat(legal, starts, axis=1).all(axis=1)
-
-    def encode(self, raw: Any, mask: Any, batch: tuple[int, ...]) -> Obs:
-        """Copy raw observations into tensors. batch is (N,), or () for a single observation."""
-        rows = math.prod(batch)
-        vectors, images = [], []
-        legal = np.ones((rows, self.action_size), bool)
-        if mask is not None:
-            legal &= self.legal(mask, rows)
-        for leaf in self.leaves:
-            try:
-                value = np.asarray(reduce(getitem, leaf.path, raw))
-            except (LookupError, TypeError, ValueError) as error:
-                raise InputError(f"found no {leaf}: give an observation, without info") from error
-            if value.shape != batch + leaf.shape and not reshapes(value.shape, batch + leaf.shape):
-                raise InputError(f"an observation has the shape {value.shape}, not that of {leaf}")
+    def encode(self, columns: Sequence[Any], masks: Iterable[Any]) -> list[np.ndarray]:
+        """The parts of an Obs, from B values for each leaf and a mask or None for each row."""
+        rows = len(columns[0])
+        vectors, images, legal = [], [], np.ones((rows, sum(self.outputs)), bool)
+        for i, mask in enumerate(masks):
+            if mask is not None:
+                legal[i] = self.legal(mask)
+        for leaf, values in zip(self.leaves, map(np.asarray, columns), strict=True):
             if leaf.kind == "real":
-                vectors.append(value.reshape(rows, -1))
+                vectors.append(values.reshape(rows, -1))
             elif leaf.kind == "choice":
-                vectors.append(one_hot(value.reshape(rows, -1), leaf))
-            elif leaf.kind in PICTURES:
-                value = cast(value, np.int8 if leaf.kind == "board" else np.uint8, f"the {leaf}")
-                images.append(channels_first(value.reshape(rows, *leaf.shape)))
+                vectors.append(one_hot(values.reshape(rows, -1), leaf))
+            elif leaf.kind == "mask":
+                legal &= self.legal(values, rows)
             else:
-                legal &= self.legal(value, rows)
-        vector = np.concatenate(vectors or [np.empty((rows, 0))], 1, dtype=np.float32)
-        if np.abs(vector).max(initial=0) > 1e6:
-            notice("float32 keeps 7 digits of an observation: subtract any large offset in the env")
-        image = np.concatenate(images or [np.empty((rows, 0, 0, 0), np.uint8)], 1)
+                pixels = values.astype(np.int8 if self.record["board"] else np.uint8, copy=False)
+                require(
+                    pixels is values or (pixels == values).all(), f"{leaf} needs {pixels.dtype}"
+                )
+                images.append(channels_first(pixels))
+        vector = np.concatenate(vectors or [np.empty((rows, 0))], 1, dtype=self.vector_dtype)
+        image = np.concatenate(images, 1) if images else np.empty((rows, 0, 0, 0), np.uint8)
+        return [vector, image, legal]
+
+    def observe(self, columns: Sequence[Any], masks: Any, ended: Any, kind: type[Exception]) -> Obs:
+        """Encode and check what envs show. Only an ended episode may allow no action."""
+        vector, image, legal = self.encode(columns, masks)
+        require(np.isfinite(vector).all(), "an observation is NaN or infinite", kind)
+        if not legal.all():
+            starts = np.cumsum(self.outputs) - self.outputs
+            stuck = ~np.logical_or.reduceat(legal, starts, axis=1).all(axis=1)
+            require((stuck <= ended).all(), "action_mask allows no action in a live state", kind)
+            legal[stuck] = True
         return Obs(torch.from_numpy(vector), torch.from_numpy(image), torch.from_numpy(legal))
 
-    def decode(self, action: np.ndarray) -> np.ndarray:
-        """The agent's actions, [B] or [B, A], as the env takes them."""
+    def decode(self, chosen: Tensor) -> np.ndarray:
+        """The agent's actions as the env takes them."""
+        action, dtype = chosen.cpu().numpy(), self.record["action_dtype"]
         if self.continuous:
-            action = action if self.dtype.kind == "f" else action.round()
-            action = action.clip(self.low, self.high)
-        elif self.factored:
-            action = action + self.action.starts
+            action = (action if "float" in dtype else action.round()).clip(self.low, self.high)
         else:
-            return self.choices[action]
-        return action.reshape(len(action), *self.action.shape).astype(self.dtype)
+            action = (action if self.factored else self.choices[action[:, 0]]) + self.action.starts
+        return action.reshape(len(action), *self.action.shape).astype(dtype)
+
+
+def one_hot(values: np.ndarray, leaf: Leaf) -> np.ndarray:
+    """The entries [B, K] of a choice, as K one-hot codes side by side."""
+    index = values - leaf.starts
+    inside = (index >= 0) & (index < leaf.sizes) & (index % 1 == 0)
+    require(inside.all(), f"an observation is outside its space, {leaf}")
+    codes = np.zeros((len(values), sum(leaf.sizes)), np.float32)
+    np.put_along_axis(codes, index.astype(int) + np.cumsum(leaf.sizes) - leaf.sizes, 1, axis=1)
+    return codes
 
 
 # --- Envs -----------------------------------------------------------------------------------------
 
 
+class StepCap(gym.wrappers.TimeLimit):
+    """Our own time limit, for an env that declares none."""
+
+
+def layers(env: Any) -> list[Any]:
+    """An env's wrappers from the outside in, and last the env itself."""
+    return [env, *layers(env.env)] if env is not env.unwrapped else [env]
+
+
+def make_env(args: Args, env_fn: EnvFn | None = None, count: int = 1, train: bool = False) -> Any:
+    """The env's native vector form with count envs, if it can be used. Otherwise one env."""
+    require(env_fn or args.env_id, "the saved run names no env: give --env-id, or env_fn in Python")
+    options = args.env_kwargs | ({"render_mode": "human"} if args.render else {})
+    if not train:  # Atari's aids to training would change the returns
+        aids = ("reward_clipping", "episodic_life", "life_loss_info")
+        options |= {
+            name: False for name in aids if options.get(name) is True
+        } | args.eval_env_kwargs
+    try:
+        env = env_fn() if env_fn else env_by_id(args, copy.deepcopy(options), count)
+    except Exception as error:
+        unknown = isinstance(error, gym.error.Error | ImportError) or "__init__() " in str(error)
+        if env_fn or not (unknown or (options and ":" not in args.env_id)):
+            raise  # a fault in the user's own env keeps its traceback
+        raise InputError(f"--env-id {args.env_id} cannot be made: {error!r}") from error
+
+    names = {kind.__name__ for layer in layers(env) for kind in type(layer).__mro__}
+    hiding = sorted(names & {"NormalizeReward", "NormalizeObservation", "ClipAction"})
+    require(not hiding, f"remove the wrappers {hiding}: this script scales and clips by itself")
+    if isinstance(env, gym.vector.VectorEnv):
+        require(not env_fn, "env_fn must make a single env: use gym.register(vector_entry_point=)")
+        return env
+    if "TimeLimit" not in names:
+        env = (gym.wrappers.TimeLimit if args.max_episode_steps else StepCap)(env, STEP_CAP)
+    for layer in layers(env):
+        if args.max_episode_steps and isinstance(layer, gym.wrappers.TimeLimit):
+            layer._max_episode_steps = args.max_episode_steps
+    return env
+
+
+def env_by_id(args: Args, options: dict[str, Any], count: int) -> Any:
+    module, _, name = args.env_id.rpartition(":")
+    if module:
+        sys.path += {os.getcwd()} - {*sys.path}
+        importlib.import_module(module)
+    spec, limit = gym.registry.get(name), args.max_episode_steps
+    maker = str(spec.vector_entry_point) if spec and args.vector_mode == "auto" else "None"
+    slower = maker.startswith("gymnasium.") and count <= 4  # than its single form, which is equal
+    if spec and maker.startswith("ale_py"):
+        extra: dict[str, Any] = {"reward_clipping": False, "num_threads": args.threads}
+        extra["max_num_frames_per_episode"] = (
+            limit * options.get("frameskip", 4) if limit else 108_000
+        )
+    elif spec and spec.max_episode_steps and not (maker == "None" or slower or args.render):
+        extra = {"max_episode_steps": limit or spec.max_episode_steps}
+    else:
+        return gym.make(name, **options)
+    envs = gym.make_vec(name, count, **extra | options)
+    mode = envs.metadata.get("autoreset_mode", None if spec.entry_point else "NextStep")
+    usable = getattr(mode, "value", mode) == "NextStep" and not hasattr(
+        envs.unwrapped, "action_masks"
+    )
+    if usable and isinstance(envs.reset()[0], np.ndarray | dict | tuple):
+        return envs
+    envs.close()
+    needs = "autoreset in the next step, give numpy arrays, and give any action_masks() in info"
+    require(spec.entry_point, f"the vector env {name} must {needs}")
+    return gym.make(name, **options)
+
+
+class Adapter(gym.Wrapper):
+    """Pairs each observation with its mask, which vector envs then pass on with no batching."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.observation_space, self.ended = gym.spaces.Text(1), False  # batched as a plain tuple
+        self.ask = env.has_wrapper_attr("action_masks") and env.get_wrapper_attr("action_masks")
+
+    def reset(self, **options: Any) -> Any:
+        obs, info = self.env.reset(**options)
+        self.ended = False
+        return (obs, self.mask(info, terminated=False)), {}
+
+    def step(self, action: Any) -> Any:
+        if self.ended:  # gymnasium's async worker autoresets rightly only with shared memory
+            return self.reset()[0], 0.0, False, False, {}
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        self.ended = terminated or truncated
+        if not isinstance(reward, float | int):
+            reward = np.asarray(reward).item() if np.asarray(reward).size == 1 else math.nan
+        kept = {"is_success": bool(info["is_success"])} if "is_success" in info else {}
+        return (obs, self.mask(info, terminated)), reward, bool(terminated), bool(truncated), kept
+
+    def mask(self, info: dict[str, Any], terminated: bool) -> Any:
+        mask = info.get("action_mask", info.get("action_masks"))
+        return tuple(self.ask()) if mask is None and callable(self.ask) and not terminated else mask
+
+
+def make_worker(args: Args, env_fn: EnvFn | None, parent: int, seed: int) -> gym.Env:
+    if os.getpid() != parent:
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)  # it must live until its parent has saved
+        torch.set_num_threads(1)  # after a fork, torch would wait for its parent's threads
+        seed_everything(seed)  # forked workers would all draw the same numbers
+    return Adapter(make_env(args, env_fn, train=True))
+
+
+def vectorize(first: gym.Env, args: Args, env_fn: EnvFn | None, count: int) -> Any:
+    """An env and its copies as a vector env, stepped in turn or each in a process."""
+    if args.vector_mode == "async":
+        first.close()
+        seeds = np.random.randint(2**31, size=count).tolist()
+        makers = [partial(make_worker, args, env_fn, os.getpid(), seed) for seed in seeds]
+        return gym.vector.AsyncVectorEnv(makers, shared_memory=False, autoreset_mode="Disabled")
+    envs = [first, *(make_env(args, env_fn, train=True) for _ in range(count - 1))]
+    require(len({id(x.unwrapped) for x in envs}) == count, "env_fn must make a new env each time")
+    return gym.vector.SyncVectorEnv([partial(Adapter, env) for env in envs], copy=False)
+
+
+class Envs:
+    """N envs that take and give tensors. After an episode's end, obs is its last observation."""
+
+    def __init__(
+        self, args: Args, env_fn: EnvFn | None, like: Spaces | None, count: int, train: bool = False
+    ) -> None:
+        env = self.vector = make_env(args, env_fn, count, train)
+        self.native, self.capped = isinstance(env, gym.vector.VectorEnv), isinstance(env, StepCap)
+        observation = env.single_observation_space if self.native else env.observation_space
+        action = env.single_action_space if self.native else env.action_space
+        self.spaces = spaces_of(observation, action, args, like)
+        self.texts: dict[Leaf, set] = {x: set() for x in leaves(observation) if x.kind == "text"}
+        limits = [x._max_episode_steps for x in layers(env) if type(x) is gym.wrappers.TimeLimit]
+        if self.native:
+            limits = [args.max_episode_steps or env.spec.max_episode_steps or 0]
+        elif train:
+            self.vector = vectorize(env, args, env_fn, count)
+        else:  # an evaluation plays in turn, as copies might all play the same episode
+            self.vector = gym.vector.SyncVectorEnv([partial(Adapter, env)], copy=False)
+        self.limit = min(limits, default=0)  # of an episode's steps; 0 if none is declared
+        self.count, self.device = self.vector.num_envs, torch.device("cpu")
+        self.steps, self.always_masked, self.waiting = 0, True, False
+        self.finished: list[dict[str, float]] = []  # episodes' figures, until someone takes them
+
+    def reset(self, *stream: int) -> None:
+        """Start new episodes. Env i is seeded with first + i, so streams are hashed far apart."""
+        first = int(np.random.SeedSequence(stream).generate_state(1)[0]) // 4 if stream else None
+        self.active, self.ended = np.ones(self.count, bool), np.zeros(self.count, bool)
+        self.returns, self.lengths = np.zeros(self.count), np.zeros(self.count, int)
+        self.observe(*self.call(self.vector.reset, seed=first))
+
+    def step(self, chosen: Tensor) -> tuple[np.ndarray, ...]:
+        """The reward, terminated, ended (terminated or truncated) and real, [N] each."""
+        action, real = self.spaces.decode(chosen), self.active & ~self.ended
+        raw, reward, terminated, truncated, info = self.call(self.vector.step, action)
+        if self.frame is not None:  # Atari's life_loss_info ends an episode, and plays on
+            real = self.active & (info["episode_frame_number"] > self.frame)
+        reward, self.ended = np.where(real, reward, 0.0), np.logical_or(terminated, truncated)
+        require(math.isfinite(reward.sum()), "a reward is NaN, infinite or no number", RunError)
+        self.observe(raw, info)
+        self.steps += int(np.count_nonzero(real))
+        self.returns += reward
+        self.lengths += real
+        for i in (real & self.ended).nonzero()[0]:
+            episode = {"episodic_return": self.returns[i], "episodic_length": self.lengths[i]}
+            episode |= {"success_rate": info["is_success"][i]} if "is_success" in info else {}
+            self.finished.append({name: float(value) for name, value in episode.items()})
+            self.returns[i] = self.lengths[i] = 0
+        return reward, terminated.astype(bool), self.ended, real
+
+    def observe(self, raw: Any, info: dict[str, Any]) -> None:
+        if self.native:
+            columns = [leaf.find(raw) for leaf in self.spaces.leaves]
+            key = next(filter(info.__contains__, MASK_KEYS), "")
+            given = info.get(f"_{key}", [bool(key)] * self.count)
+            masks: Any = [info[key][i] if has else None for i, has in enumerate(given)]
+        else:
+            raw, masks = zip(*raw, strict=True)
+            columns = [[leaf.read(obs) for obs in raw] for leaf in self.spaces.leaves]
+        for leaf, seen in self.texts.items():
+            seen.update(leaf.find(raw) if self.native else map(leaf.find, raw))
+            require(len(seen) == 1, f"{leaf} changes: turn it into numbers in a wrapper")
+        if self.always_masked:
+            self.always_masked = all(masks[i] is not None for i in (~self.ended).nonzero()[0])
+        self.obs = self.spaces.observe(columns, masks, self.ended, RunError)
+        if self.device.type != "cpu":
+            self.obs = Obs(*(part.to(self.device, non_blocking=True) for part in self.obs))
+        self.frame = copy.copy(info.get("episode_frame_number"))
+
+    def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self.waiting = True
+        try:
+            answer = method(*args, **kwargs)
+        except (EOFError, ConnectionError):  # gymnasium drops the pipe of a worker that raised
+            own = None in getattr(self.vector, "parent_pipes", [None])
+            require(own, "an env's worker process died", RunError)
+            raise
+        self.waiting = False
+        return answer
+
+    def close(self) -> None:
+        for worker in getattr(self.vector, "processes", []) if self.waiting else []:
+            worker.kill()  # gymnasium would wait for its answer for ever
+            worker.join()
+            self.vector.closed = True
+        self.vector.close()
+
+
+def stack(steps: Sequence[Any], device: torch.device) -> tuple[Tensor, ...]:
+    """What T steps of N envs gave, as tensors [T, N]."""
+    reward, *flags = torch.from_numpy(np.array(steps, np.float32)).to(device).unbind(dim=1)
+    return reward, *(flag.bool() for flag in flags)
+
+
 def seed_everything(seed: int) -> None:
     """Seed torch, and the global generators that many envs draw from."""
-    torch.manual_seed(seed)
+    torch.manual_seed(seed % 2**64)
     np.random.seed(seed % 2**32)
     random.seed(seed)
 
@@ -1035,572 +947,167 @@ def seed_everything(seed: int) -> None:
 @contextmanager
 def borrowed_randomness() -> Iterator[None]:
     """Put the global generators back afterwards, so that what runs inside changes no training."""
-    device = torch.device("cuda" if torch.cuda.is_initialized() else "cpu")
-    with ExitStack() as restore:
-        restore.callback(set_rng_state, rng_state(device), device)
+    with torch.random.fork_rng([0] if torch.cuda.is_initialized() else []), ExitStack() as restore:
         restore.callback(np.random.set_state, np.random.get_state())
         restore.callback(random.setstate, random.getstate())
         yield
 
 
-def conform(value: Any, space: gym.Space, name: str = "the observation") -> Any:
-    """The value in its space's shape and type, if that loses nothing."""
-    if space.shape is None:
-        if isinstance(space, gym.spaces.Tuple):
-            return tuple(conform(value[i], x, f"{name}[{i}]") for i, x in enumerate(space))
-        if isinstance(space, gym.spaces.Dict):
-            lacking = [key for key in space if not isinstance(value, Mapping) or key not in value]
-            require(not lacking, f"{name} lacks the keys {lacking} of its space")
-            return {key: conform(value[key], x, f"{name}[{key!r}]") for key, x in space.items()}
-        return value
-    given = np.asarray(value)
-    if given.shape == space.shape and given.dtype == space.dtype:
-        return given
-    fits = reshapes(given.shape, space.shape)
-    require(fits, f"{name} has the shape {given.shape}, and its space has {space.shape}")
-    return cast(given, space.dtype, name).reshape(space.shape)
+# --- Flags ----------------------------------------------------------------------------------------
 
 
-class Adapter(gym.Wrapper):
-    """Fits an env's answers to its spaces, keeps only the mask in info, and resets after an end."""
-
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
-        self.observation_space, self.ended = env.observation_space, False
-        self.ask = env.has_wrapper_attr("action_masks") and env.get_wrapper_attr("action_masks")
-        self.sizes = Spaces.of(gym.spaces.Discrete(1), env.action_space).action.sizes
-
-    def reset(self, **options: Any) -> Any:
-        obs, info = self.env.reset(**options)
-        self.ended = False
-        return conform(obs, self.observation_space), self.mask_in(info, terminated=False)
-
-    def step(self, action: Any) -> Any:
-        if self.ended:  # gymnasium's async worker autoresets rightly only with shared memory
-            obs, info = self.reset()
-            return obs, 0.0, False, False, info
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        self.ended = terminated or truncated
-        obs = conform(obs, self.observation_space)
-        if not isinstance(reward, float | int):
-            reward = conform(reward, NUMBER, "the reward").item()
-        return obs, float(reward), bool(terminated), bool(truncated), self.mask_in(info, terminated)
-
-    def mask_in(self, info: dict[str, Any], terminated: bool) -> dict[str, Any]:
-        mask = info.get("action_mask")
-        if mask is None and callable(self.ask) and self.sizes and not terminated:
-            mask = self.ask()
-            mask = np.concatenate(mask, None) if np.ndim(mask[0]) else np.asarray(mask)
-            if len(mask) == sum(self.sizes):  # from the method, it is side by side
-                mask = tuple(np.split(mask, np.cumsum(self.sizes)[:-1]))
-            elif len(mask) != math.prod(self.sizes):  # as under a wrapper that changes the actions
-                notice(f"action_masks() is not used: {len(mask)} entries do not fit the actions")
-                return {}
-        return {} if mask is None else {"action_mask": mask}
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
-class InTurn(gym.vector.SyncVectorEnv):
-    """Steps Adapters in turn. SyncVectorEnv's own step costs more than that of a small env."""
-
-    def step(self, actions: Any) -> Any:
-        answers = [env.step(actions[i]) for i, env in enumerate(self.envs)]
-        obs, rewards, terminated, truncated, infos = zip(*answers, strict=True)
-        info = {"action_mask": [x.get("action_mask") for x in infos]} if any(infos) else {}
-        return stack(obs), np.array(rewards), np.array(terminated), np.array(truncated), info
-
-
-def stack(rows: Sequence[Any]) -> Any:
-    """Observations as one batch, with their Dict and Tuple nesting."""
-    if isinstance(rows[0], dict):
-        return {key: stack([row[key] for row in rows]) for key in rows[0]}
-    return tuple(map(stack, zip(*rows, strict=True))) if type(rows[0]) is tuple else np.array(rows)
+def plain(value: Any) -> Any:
+    """The value in types that a saved run can hold."""
+    if isinstance(value, dict):
+        return {plain(key): plain(part) for key, part in value.items()}
+    if isinstance(value, tuple | list):
+        return (list if isinstance(value, list) else tuple)(map(plain, value))
+    value = value.item() if isinstance(value, np.generic) else value
+    known = type(value) in (int, float, str, bool) or value is None or isinstance(value, Path)
+    require(known, f"a {type(value).__name__} cannot be saved with the run: pass it by env_fn")
+    return str(value) if isinstance(value, Path) else value
 
 
-def make_env(args: Args, env_fn: EnvFn | None) -> gym.Env:
-    """One env, always with a time limit."""
-    options: Any = args.env_kwargs | ({"render_mode": "human"} if args.render else {})
-    env = layer = env_fn() if env_fn else gym.make(args.env_id, **copy.deepcopy(options))
-    way = "use gym.register(ID, vector_entry_point=..., max_episode_steps=...) and --env-id"
-    require(not isinstance(env, gym.vector.VectorEnv), f"env_fn must make a single env: {way}")
-    while isinstance(layer, gym.Wrapper) and not isinstance(layer, gym.wrappers.TimeLimit):
-        layer = layer.env
-    if not isinstance(layer, gym.wrappers.TimeLimit):
-        env = layer = gym.wrappers.TimeLimit(env, STEP_CAP)
-        if not args.max_episode_steps:
-            cap = f"a cap of {STEP_CAP:,} steps is used; --max-episode-steps sets another"
-            notice(f"the env declares no time limit, so {cap}")
-    if args.max_episode_steps:
-        layer.set_wrapper_attr("_max_episode_steps", args.max_episode_steps)
-    return env
+def check_flags(args: Args) -> None:
+    """Refuse a flag outside its range, and give each its plain type."""
+    shares, positive = ("gamma", "gae_lambda"), ["num_steps", "update_epochs", "num_minibatches"]
+    positive += ["num_envs", "max_episode_steps", "learning_rate"]
+    hints = get_type_hints(Args)
+    for name, value in plain(vars(args)).items():
+        require(name in hints, f"there is no flag {flag(name)}")
+        if type(value) in (int, float) and name != "target_return":
+            require(value > 0 or name not in positive, f"{flag(name)} must be above 0: {value}")
+            require(value <= 1 or name not in shares, f"{flag(name)} must be at most 1: {value}")
+            require(value >= 0, f"{flag(name)} must be at least 0: {value}")
+        if hints[name] in (int, int | None) and value is not None:
+            require(value % 1 == 0, f"{flag(name)} must be a whole number: {value}")
+            value = int(value)
+        elif hints[name] == dict[str, Any]:
+            require(isinstance(value, dict), f"""{flag(name)} takes JSON, as in '{{"size": 4}}'""")
+        elif hints[name] == tuple[int, ...]:
+            value = tuple(map(int, value))
+        elif hints[name] == str | None and value:
+            value = os.path.expanduser(value)
+        elif get_origin(hints[name]) is Literal:
+            require(value in get_args(hints[name]), f"{flag(name)} cannot be {value}")
+        setattr(args, name, value)
+    require(all(size > 0 for size in args.hidden_sizes), "--hidden-sizes must all be above 0")
+    sources = [args.resume, args.init_from, args.evaluate]
+    require(sum(map(bool, sources)) <= 1, "give only one of --resume, --init-from and --evaluate")
+    require(args.evaluate or not args.render, "--render needs --evaluate POLICY")
 
 
-def for_evaluation(args: Args) -> Args:
-    """Apply --eval-env-kwargs, and turn off Atari's aids, which would change the returns."""
-    aids = ("reward_clipping", "episodic_life", "life_loss_info")
-    off = {name: False for name in aids if args.env_kwargs.get(name) is True}
-    return replace(args, env_kwargs=args.env_kwargs | off | getattr(args, "eval_env_kwargs", {}))
+def parse_args(argv: Sequence[str] | None = None) -> Args:
+    """The flags that are on the command line, and only those."""
+    readers: dict[Any, tuple[str, Callable]] = {
+        int: ("INT", lambda words: int(words[0]) if words[0].isdigit() else float(words[0])),  # 1e6
+        dict[str, Any]: ("""'{"JSON": 1}'""", lambda words: json.loads(words[0])),
+    }
+    registry = tyro.constructors.ConstructorRegistry()
+
+    @registry.primitive_rule
+    def rule(field: Any) -> Any:
+        spec = partial(tyro.constructors.PrimitiveConstructorSpec, 1)
+        known = field.type in list(readers)
+        return spec(*readers[field.type], lambda _: True, lambda x: [str(x)]) if known else None
+
+    class Unchecked(Args):  # tyro would spread a check's message over five lines
+        def __init__(self, **flags: Any) -> None:
+            vars(self).update(flags)
+
+    words = sys.argv[1:] if argv is None else argv
+    flags = vars(tyro.cli(Unchecked, args=words, description=Args.__doc__, registry=registry))
+    typed = {word.partition("=")[0].replace("_", "-").replace("--no-", "--") for word in words}
+    return Args(**{name: value for name, value in flags.items() if flag(name) in typed})
 
 
-def make_worker_env(args: Args, env_fn: EnvFn | None, parent_pid: int, seed: int) -> gym.Env:
-    if os.getpid() != parent_pid:
-        for number in STOP_SIGNALS:
-            signal.signal(number, signal.SIG_IGN)  # it must live until its parent has saved
-        torch.set_num_threads(1)  # after a fork, torch would wait for its parent's threads
-        seed_everything(seed)  # forked workers would all draw the same numbers
-        # Spawn copies the class. Unless pickle can find the copy, the parent waits for ever.
-        vars(sys.modules[__name__])["InputError"] = InputError
-    return Adapter(make_env(args, env_fn))
-
-
-def make_native_envs(args: Args, count: int) -> gym.vector.VectorEnv | None:
-    """The env's own vector form, if it ends its episodes, resets a step later and gives numpy."""
-    module, _, name = args.env_id.rpartition(":")
-    if module:
-        named = all(word.isidentifier() for word in module.split("."))
-        require(named, f"--env-id takes module:Env-v0, and {module} is no module's name")
-        importlib.import_module(module)
-    spec, limit = gym.registry.get(name), args.max_episode_steps
-    if not spec or not spec.vector_entry_point or args.vector_mode != "auto":
-        return None
-    maker = str(spec.vector_entry_point)
-    if maker.startswith("gymnasium.") and args.num_envs <= 4:
-        return None  # these equal their single forms, and are faster only for more envs
-    if maker.startswith("ale_py"):
-        require(not args.render, "--render: Atari's preprocessing vector env cannot be shown")
-        # Clipping would also change the reported returns.
-        options: dict[str, Any] = {"reward_clipping": False, "num_threads": args.threads}
-        if limit:
-            options["max_num_frames_per_episode"] = limit * args.env_kwargs.get("frameskip", 4)
-    elif spec.max_episode_steps and not args.render:
-        options = {"max_episode_steps": limit or spec.max_episode_steps}
-    else:
-        return None
-    envs = gym.make_vec(name, count, **options | copy.deepcopy(args.env_kwargs))
-    mode = envs.metadata.get("autoreset_mode", None if spec.entry_point else "NextStep")
-    raw = envs.reset()[0]
-    parts = [reduce(getitem, leaf.path, raw) for leaf in leaves(envs.single_observation_space)]
-    if getattr(mode, "value", mode) == "NextStep" and all(isinstance(x, np.ndarray) for x in parts):
-        if hasattr(envs.unwrapped, "action_masks"):
-            notice("a vector env's action_masks() is not called: give its masks in info")
-        return envs
-    envs.close()
-    require(spec.entry_point, f"{name} must autoreset in the next step and give numpy arrays")
-    return None
-
-
-def make_envs(args: Args, env_fn: EnvFn | None, count: int) -> gym.vector.VectorEnv:
-    require(env_fn or args.env_id, "the saved run names no env: give --env-id, or env_fn in Python")
-    require(not (env_fn and vars(args).get("eval_env_kwargs")), "--eval-env-kwargs needs --env-id")
-    if ":" in args.env_id and os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    args = for_evaluation(args) if args.evaluate else args
-    try:
-        if not env_fn and (native := make_native_envs(args, count)) is not None:
-            return native
-        if args.vector_mode == "async":  # with no shared memory, which text fields rule out
-            seeds = np.random.randint(2**31, size=count).tolist()
-            makers = [partial(make_worker_env, args, env_fn, os.getpid(), seed) for seed in seeds]
-            return gym.vector.AsyncVectorEnv(makers, shared_memory=False, autoreset_mode="Disabled")
-        envs = InTurn([lambda: Adapter(make_env(args, env_fn))] * count, copy=False)
-    except Exception as error:
-        cause = " ".join(f"{type(error).__name__}: {error}".split())
-        if env_fn or isinstance(error, InputError):
-            raise
-        if isinstance(error, gym.error.Error | ModuleNotFoundError):
-            raise InputError(f"--env-id {args.env_id}: {cause}") from error
-        bad_keyword = "__init__() " in cause  # only its text tells this TypeError from others
-        if bad_keyword or (args.env_kwargs and ":" not in args.env_id):  # or a library's own env
-            blamed = "--render" if "'render_mode'" in cause and args.render else "--env-kwargs"
-            raise InputError(f"{blamed}: {args.env_id} refuses its arguments: {cause}") from error
-        raise  # a fault in the user's env keeps its traceback
-    distinct = len({id(env.unwrapped) for env in envs.envs}) == count
-    require(distinct, "env_fn must make a new env on each call")
-    return envs
-
-
-class Step(NamedTuple):
-    """What one step of N envs gave. The arrays are [N]."""
-
-    obs: Obs  # where an episode ended, its true last observation
-    reward: np.ndarray
-    terminated: np.ndarray
-    ended: np.ndarray  # terminated or truncated
-    real: np.ndarray  # false for the step after an end, which only resets the env
-
-
-def join(batches: Sequence[Obs]) -> Obs:
-    return Obs(*map(torch.cat, zip(*batches, strict=True)))
-
-
-def outcomes(steps: Sequence[Step]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The reward, terminated, ended and real of T steps, as tensors [T, N]."""
-    table = torch.from_numpy(np.array([step[1:] for step in steps], np.float32))
-    reward, terminated, ended, real = table.to(steps[0].obs.mask.device).unbind(dim=1)
-    return reward, terminated.bool(), ended.bool(), real.bool()
-
-
-class Envs:
-    """Parallel envs that take and give tensors, check them, and count steps and episodes."""
-
-    def __init__(self, args: Args, env_fn: EnvFn | None, count: int, cleanup: ExitStack) -> None:
-        each = 10**7 if args.vector_mode == "async" else 3 * 10**4  # bytes, roughly
-        if args.vector_mode == "async" and torch.multiprocessing.get_start_method() == "spawn":
-            each = 25 * 10**7  # a worker imports torch anew, and so do those of the evaluation
-        check_memory(count * each, "lower --num-envs")
-        self.vector = make_envs(args, env_fn, count)
-        self.workers = getattr(self.vector, "processes", [])
-        self.waiting = False  # true from a call into the envs until their answer
-        cleanup.callback(self.close)
-        observation, action = self.vector.single_observation_space, self.vector.single_action_space
-        self.spaces = Spaces.of(observation, action)
-        if self.spaces.image_shape[1:] == (210, 160):
-            notice("raw 210x160 frames: ale_py:ALE/GAME-v5 with --vector-mode auto preprocesses")
-        self.count, self.device = count, torch.device("cpu")
-        self.steps = self.episodes = 0
-        self.finished: list[tuple[float, int]] = []  # return and length, until someone takes them
-
-    def reset(self, seed: Sequence[int] = (), once: bool = False) -> None:
-        """Start new episodes. With once, an env's steps are not real after its first episode."""
-        # Env i is seeded with first + i, so neighbouring seeds are hashed far apart.
-        first = int(np.random.SeedSequence(seed).generate_state(1)[0]) // 4 if seed else None
-        raw, info = self.call(self.vector.reset, seed=first)
-        self.once, self.playing = once, np.ones(self.count, bool)
-        self.returns, self.lengths = [0.0] * self.count, [0] * self.count
-        _, self.no_image, mask = self.spaces.encode(raw, None, (self.count,)).to(self.device)
-        self.no_mask = mask[:, :1].expand_as(mask)
-        self.obs = self.observe(raw, info, ended=~self.playing)
-
-    def step(self, action: Tensor) -> Step:
-        sent = self.spaces.decode(action.cpu().numpy())
-        raw, reward, terminated, truncated, info = self.call(self.vector.step, sent)
-        real, ended = self.playing, np.logical_or(terminated, truncated)
-        self.tally(reward.tolist(), ended.tolist(), real.tolist())
-        self.obs = self.observe(raw, info, ended)
-        self.playing = real & ~ended if self.once else ~ended
-        return Step(self.obs, reward.copy(), terminated.copy(), ended, real)
-
-    def tally(self, rewards: list[float], ended: list[bool], real: list[bool]) -> None:
-        """Count steps and episodes. For a few dozen envs, a loop is faster than numpy."""
-        self.steps += sum(real)
-        for i, reward in enumerate(rewards):
-            if not math.isfinite(reward):
-                raise RunError(f"the env gave a NaN or infinite reward at step {self.steps}")
-            self.returns[i] = self.returns[i] + reward if real[i] else 0.0
-            self.lengths[i] = self.lengths[i] + 1 if real[i] else 0
-            if real[i] and ended[i]:
-                self.finished.append((self.returns[i], self.lengths[i]))
-                self.episodes += 1
-
-    def observe(self, raw: Any, info: dict[str, Any], ended: np.ndarray) -> Obs:
-        if self.spaces.plain and "action_mask" not in info:  # a short path for the usual case
-            vector = np.array(raw, np.float32, order="C").reshape(self.count, -1)
-            obs = Obs(torch.from_numpy(vector), self.no_image, self.no_mask)
-        else:
-            obs = self.spaces.encode(raw, None, (self.count,))
-            vector, legal = obs.vector.numpy(), obs.mask.numpy()
-            for i, mask in enumerate(info.get("action_mask", ())):
-                if mask is not None and ("_action_mask" not in info or info["_action_mask"][i]):
-                    legal[i] &= self.spaces.legal(mask)[0]
-            stuck = self.spaces.stuck(legal)
-            if stuck[~ended].any():
-                raise RunError(f"action_mask allows no action in a live state at step {self.steps}")
-            legal[stuck] = True
-        if np.count_nonzero(np.isfinite(vector)) < vector.size:  # faster than all()
-            raise RunError(f"the env gave a NaN or infinite observation at step {self.steps}")
-        return obs.to(self.device)
-
-    def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        self.waiting = True
-        try:
-            answer = method(*args, **kwargs)
-        except (EOFError, ConnectionError) as error:
-            if None in getattr(self.vector, "parent_pipes", [None]):
-                raise  # the env's own error: gymnasium drops the pipe of a worker that raised
-            raise RunError(f"an env's worker process died at step {self.steps}") from error
-        self.waiting = False
-        return answer
-
-    def close(self) -> None:
-        if self.workers and (self.waiting or not all(w.is_alive() for w in self.workers)):
-            for worker in self.workers:  # gymnasium would wait for their answers for ever
-                worker.kill()
-                worker.join()
-            self.vector.closed = True
-        self.vector.close()
-
-
-def fit_spaces(envs: Envs, args: Args, saved: dict[str, Any]) -> Spaces:
-    """The envs' spaces, laid out as a saved network needs them, or else as their masks do."""
-    clash = args.joint_actions and saved and saved["spaces"].get("factored")
-    require(not clash, "--joint-actions would change the network: it has a softmax per dimension")
-    if saved or args.joint_actions:
-        return envs.spaces.like(saved["spaces"]) if saved else envs.spaces.joint()
-    if not envs.spaces.factored or math.prod(envs.spaces.action.sizes) > MAX_CHOICES:
-        return envs.spaces
-    probe = copy.copy(envs)
-    probe.spaces, probe.finished = envs.spaces.joint(), []
-    probe.reset((2, args.seed))
-    for _ in range(8):  # some envs give no mask at a reset
-        probe.step(probe.obs.mask.byte().argmax(dim=1))
-    return probe.spaces if probe.spaces.saw_joint_mask else envs.spaces
-
-
-def set_up_torch(args: Args, spaces: Spaces, cleanup: ExitStack) -> torch.device:
-    """Choose threads and device. Only frames gain from more than one thread, or from a GPU."""
-    cleanup.callback(torch.set_num_threads, torch.get_num_threads())
-    torch.set_num_threads(args.threads or (torch.get_num_threads() if spaces.has_frames else 1))
-    wanted = args.device == "cuda" or (args.device == "auto" and spaces.has_frames)
-    cleanup.callback(setattr, cudnn, "deterministic", cudnn.deterministic)
-    cudnn.deterministic = True  # so that a seed repeats on a GPU too
-    found = wanted and torch.cuda.is_available()
-    require(found or args.device != "cuda", "--device cuda: torch finds no GPU; use --device cpu")
-    return torch.device("cuda" if found else "cpu")
-
-
-def check_memory(size: int, mend: str) -> None:
-    """Refuse to hold size bytes if they would all but fill main memory."""
-    memory = math.inf
-    with suppress(AttributeError):  # Windows has no sysconf
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):  # a container may be allowed less
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    with suppress(OSError, ValueError):  # and so may a process, by ulimit -v
-        limit = Path("/proc/self/limits").read_text().partition("address space")[2].split()[0]
-        used = int(Path("/proc/self/statm").read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE")
-        memory = min(memory, int(limit) - used)
-    require(size < 0.9 * memory, f"{size / 1e9:,.1f} GB do not fit in {memory / 1e9:,.1f}: {mend}")
-
-
-def check_sizes(args: Args, spaces: Spaces) -> None:
-    """Refuse a network or a rollout that cannot fit, by the least that it would take."""
-    widths = (spaces.vector_size, *args.hidden_sizes, spaces.action_size)
-    check_memory(20 * sum(a * b for a, b in pairwise(widths)), "lower --hidden-sizes")
-    padded = len(spaces.action.sizes) * max(spaces.action.sizes) if spaces.factored else 0
-    row = 8 * max(widths) + 20 * padded + 2 * math.prod(spaces.image_shape)
-    rows = args.num_envs * getattr(args, "num_steps", 1)
-    check_memory(rows * row, "lower --num-envs or --num-steps")
+def with_saved_flags(args: Args, saved: dict[str, Any]) -> Args:
+    """Lay the flags of a saved run under those that the user gave."""
+    names = get_type_hints(Args).keys() - {"run_dir", "resume", "init_from", "evaluate", "render"}
+    if args.init_from:
+        names = {*ENV_FLAGS, *NETWORK, "vector_mode", "joint_actions"}
+    elif args.evaluate:
+        names -= {"device", "threads"}  # the policy may have moved to another machine
+    old = {name: x for name, x in saved.get("args", {}).items() if name in names and x is not None}
+    if old.get("env_id") and vars(args).get("env_id", old["env_id"]) != old["env_id"]:
+        old = {name: x for name, x in old.items() if name not in (*ENV_FLAGS, "vector_mode")}
+    held_out = old.get("eval_env_kwargs", {})
+    if args.evaluate:
+        held_out = {key: x for key, x in held_out.items() if key not in args.env_kwargs}
+        old["sample"] = old.get("sample") or saved.get("draws", False)
+    merged = {
+        "env_kwargs": old.get("env_kwargs", {}) | args.env_kwargs,
+        "eval_env_kwargs": held_out | args.eval_env_kwargs,
+    }
+    return Args(**old | vars(args) | merged)
 
 
 # --- Files ----------------------------------------------------------------------------------------
 
 
-def save(path: Path, content: dict[str, Any]) -> None:
+def save(path: Path, content: Any) -> None:
     """Write beside the target, then rename, so that a failure leaves the old file whole."""
     draft = path.with_name(path.name + ".tmp")
-    try:
+    with refusing(f"cannot write {path}", RunError), ExitStack() as cleanup:
+        cleanup.callback(draft.unlink, missing_ok=True)
         with draft.open("wb") as file:
-            if path.suffix == ".json":
-                file.write(json.dumps(content, indent=2, skipkeys=True).encode() + b"\n")
-            else:
-                torch.save(content, file)
+            file.write(content.encode()) if isinstance(content, str) else torch.save(content, file)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
-    except (OSError, RuntimeError) as error:
-        draft.unlink(missing_ok=True)
-        cause = error.__context__ or error  # torch hides a full disk behind an error of its own
-        raise RunError(f"cannot write {path}, so the earlier files stay: {cause}") from error
 
 
-def load(path: Path, any_algorithm: bool = False) -> dict[str, Any]:
-    """Read a policy or checkpoint without running any code from it."""
-    path = Path(os.path.expanduser(path))
-    path = path / "policy.pt" if path.is_dir() else path
-    require(path.is_file(), f"{path} is not a file: give the path of a policy.pt or checkpoint.pt")
-    require(path.stat().st_size, f"{path} is empty")
-    try:
-        with zipfile.ZipFile(path) as archive:
-            damaged = archive.testzip()  # torch.load checks no checksum
-        large = path.name == "checkpoint.pt"  # map no other file: Windows could not replace it
-        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        counts: Any = [(int, name) for name in foreign if name.endswith("._Auto")]
-        with torch.serialization.safe_globals(counts):  # version 0.3.0 saved one in a replay
-            saved: Any = None if damaged else torch.load(path, "cpu", weights_only=True, mmap=large)
-    except PermissionError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}") from error
-    except Exception:  # a bad file can raise almost any type
-        with path.open("rb") as file:
-            require(file.read(2) != b"PK" or zipfile.is_zipfile(path), f"{path} is cut short")
-        saved = damaged = None
-    require(not damaged, f"{path} is damaged: the checksum of {damaged} is wrong")
-    if not isinstance(saved, dict) or not isinstance(saved.get("format_version"), int):
-        raise InputError(f"{path} is not a policy or checkpoint of these scripts")
-    version, algorithm = saved["format_version"], saved.get("algorithm")
-    require(version <= FORMAT_VERSION, f"{path} has the newer format_version {version}: update")
-    require(saved.keys() >= {"args", "spaces", "weights"}, f"{path} is not a policy: no weights")
-    require(any_algorithm or algorithm == ALGORITHM, f"{path} is from {algorithm}: use that script")
-    before_these_flags = {"scale_rewards": False, "critic_boost": 1.0, "own_streams": False}
-    return saved | {"args": before_these_flags | saved["args"]}
+def load(source: str | Path, name: str = "policy.pt", any_script: bool = False) -> dict[str, Any]:
+    """Read a file, or the one of that name in a folder, without running any code from it."""
+    path = Path(source, name) if Path(source).is_dir() else Path(source)
+    with refusing(f"{path} is missing, cut short or damaged"), zipfile.ZipFile(path) as archive:
+        require(not archive.testzip(), "a checksum is wrong")  # which torch would not notice
+    saved: Any = None
+    with suppress(Exception):  # a foreign file can raise almost any type
+        saved = torch.load(path, "cpu", weights_only=True, mmap=path.name == "checkpoint.pt")
+    needed = {"format_version", "script", "weights", *(["state"] if "checkpoint" in name else [])}
+    require(isinstance(saved, dict) and needed <= saved.keys(), f"{path} is no {name}; {MIGRATE}")
+    require(saved["format_version"] <= FORMAT_VERSION, f"{path} has a newer format_version: update")
+    require(any_script or saved["algorithm"] == ALGORITHM, f"{path} needs {saved['algorithm']}.py")
+    return saved
 
 
-def load_source(args: Args) -> dict[str, Any]:
-    """The file that --resume, --evaluate or --init-from names, if any."""
-    if args.resume:
-        path = Path(args.resume) / "checkpoint.pt"
-        require(os.path.isfile(path), f"--resume takes a run folder, and {path} does not exist")
-        saved = load(path)
-        require("parts" in saved, f"{path} is a policy, not a checkpoint: use --init-from")
-        return saved
-    source = args.evaluate or args.init_from
-    return load(Path(source), any_algorithm=bool(args.init_from)) if source else {}
+def saved_spaces(saved: dict[str, Any], new_run: bool = False) -> Spaces:
+    return Spaces(saved["spaces"], guessed=new_run or from_data(saved))
 
 
-def policy_file(agent: Agent, args: Args, spaces: Spaces) -> dict[str, Any]:
-    weights = {name: value.to("cpu", copy=True) for name, value in agent.state_dict().items()}
-    return _ORIGIN | {"args": plain_flags(args), "spaces": spaces.description, "weights": weights}
+def from_data(saved: dict[str, Any]) -> bool:
+    """A clone that had no env took its bounds from the data, and keeps its aim in any env."""
+    return saved["algorithm"] == "bc" and not saved["args"]["env_id"]
 
 
-def all_finite(policy: dict[str, Any]) -> bool:
-    return all(x.isfinite().all() for x in policy["weights"].values() if isinstance(x, Tensor))
+def layers_of(agent: nn.Module) -> dict[str, str]:
+    return {name: type(x).__name__ for name, x in agent.named_modules() if not [*x.children()]}
 
 
-def other_env(saved: dict[str, Any], flags: dict[str, Any]) -> bool:
-    """Whether these flags make an env whose returns do not compare with the saved run's."""
-    names = ("env_id", "env_kwargs", "eval_env_kwargs", "max_episode_steps")
-    return any(saved["args"].get(name, {}) != flags.get(name, {}) for name in names)
-
-
-def load_weights(agent: Agent, args: Args, spaces: Spaces, saved: dict[str, Any]) -> None:
-    """Put saved weights into an agent that was built for the same spaces and network."""
-    source = args.resume or args.evaluate or args.init_from
-    theirs, flags = Spaces(saved["spaces"]), plain_flags(args)
-    require(str(theirs) == str(spaces), f"{source} is for other spaces, {theirs}; here: {spaces}")
-    for name in NETWORK:
-        old = saved["args"].get(name, flags[name])
-        require(old == flags[name], f"{flag(name)} would change the network: {source} has {old}")
-    sides = [{(k, x.shape) for k, x in y.items()} for y in (saved["weights"], agent.state_dict())]
-    differ = sorted({name for name, _ in sides[0] ^ sides[1]} - {"unit", "has_unit"})
-    if not all(any(name.startswith("critic.") for name, _ in side) for side in sides):
+def make_agent(args: Args, spaces: Spaces, saved: dict[str, Any]) -> Agent:
+    """A new agent, with the saved weights if there are any. They must be of the same network."""
+    agent = Agent(args, spaces)
+    if not saved:
+        return agent
+    weights, kinds = dict(saved["weights"]), layers_of(agent)
+    ours = {(name, x.shape) for name, x in agent.state_dict().items()} | kinds.items()
+    theirs = {(name, x.shape) for name, x in weights.items()} | saved.get("layers", kinds).items()
+    differ = sorted({name for name, _ in ours ^ theirs})
+    if saved["algorithm"] != ALGORITHM and not all(
+        "critic" in str(x) for x in (weights.keys(), kinds)
+    ):
         differ = [name for name in differ if not name.startswith("critic.")]  # one side has none
-    cnn = f" --cnn {saved['args']['cnn']}" if "cnn" in saved["args"] else ""
-    cause = f"from {saved['algorithm']}{cnn}; {len(differ)} weights differ: {', '.join(differ[:6])}"
-    require(not differ, f"{source} holds a network that this script cannot build, {cause}")
-    then, now = (side.description["action_bounds"] for side in (theirs, spaces))
-    if then != now:
-        notice(f"{source} still aims at the action bounds {then}, not {now}: train a new policy")
-    if dropped := [key for key in saved["args"]["env_kwargs"] if key not in args.env_kwargs]:
-        notice(f"--env-kwargs drops {dropped}, which {source} had: repeat them to keep them")
-    agent.load_state_dict(saved["weights"], strict=False)
-    for moments in (agent.encoder.moments, agent.encoder.pixels):
-        if moments is not None and tunes_a_box_clone(args, saved):
-            moments.count.clamp_(min=1e6)  # as if from many rows, so it changes slowly
-
-
-def rng_state(device: torch.device) -> dict[str, Tensor]:
-    cuda = {"cuda": torch.cuda.get_rng_state()} if device.type == "cuda" else {}
-    return {"cpu": torch.get_rng_state()} | cuda
-
-
-def set_rng_state(state: dict[str, Tensor], device: torch.device) -> None:
-    torch.set_rng_state(state["cpu"])
-    if device.type == "cuda" and "cuda" in state:
-        torch.cuda.set_rng_state(state["cuda"])
-
-
-class Folder:
-    """A run's folder and its log, held by one run at a time."""
-
-    def __init__(self, args: Args, step: int, cleanup: ExitStack) -> None:
-        env = re.sub(r"[^\w.-]+", "-", args.env_id or "custom")
-        name = f"runs/{env}__{ALGORITHM}__{args.seed}__{datetime.now():%Y%m%d-%H%M%S-%f}"
-        self.path, self.env_id = Path(args.resume or args.run_dir or name), args.env_id
-        moved = args.run_dir and Path(args.run_dir).resolve() != self.path.resolve()
-        require(not moved, "--resume goes on in its own folder: drop --run-dir, or copy the folder")
-        found = not args.tensorboard or importlib.util.find_spec("tensorboard")
-        require(found, "--tensorboard needs a package: pip install tensorboard")
-        try:
-            self.claim(bool(args.resume), cleanup)
-        except OSError as error:
-            raise InputError(f"--run-dir {self.path} cannot be written: {error}") from error
-        self.last_step = self.cut_log(step)
-        best = self.path / "best.pt"
-        with suppress(InputError):  # on a resume, a file of the user's own stays
-            if best.exists() and (not args.resume or other_env(load(best), plain_flags(args))):
-                aside = best.rename(best.with_stem(f"best-{time.time_ns()}"))
-                notice(f"{best} is from another run or env, so it is now {aside}")
-        self.board = None
-        if args.tensorboard:
-            from torch.utils.tensorboard import SummaryWriter
-
-            self.board = SummaryWriter(self.path, purge_step=step + 1)
-            cleanup.callback(self.board.close)
-
-    def claim(self, resume: bool, cleanup: ExitStack) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
-        files = [self.path / name for name in RUN_FILES]
-        taken = not resume and any(file.exists() and file.stat().st_size for file in files)
-        require(not taken, f"--run-dir {self.path} is taken: name another, or use --resume")
-        self.log = cleanup.enter_context((self.path / "metrics.jsonl").open("a+b", buffering=0))
-        if sys.platform != "win32":
-            import fcntl
-
-            try:
-                fcntl.flock(self.log, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                cleanup.callback(fcntl.flock, self.log, fcntl.LOCK_UN)  # a fork may share the file
-            except BlockingIOError:
-                raise InputError(f"{self.path} is in use by a run that is still going") from None
-            except OSError:
-                pass  # some network file systems have no locks
-
-    def cut_log(self, step: int) -> int:
-        """Drop a torn row and the rows after step, which will be run again. Give the last step."""
-        size, last = 0, -1
-        for line in Path(self.log.name).read_bytes().splitlines(keepends=True):
-            match = re.match(rb'\{"step": (\d+),.*\}\r?\n', line)
-            if not match or int(match[1]) > step:
-                break
-            size, last = size + len(line), int(match[1])
-        self.log.truncate(size)
-        return last
-
-    def write(self, row: dict[str, Any]) -> None:
-        try:
-            self.log.write(json.dumps(row).encode() + b"\n")
-        except OSError as error:
-            raise RunError(f"cannot write {self.log.name}: {error}") from error
-        self.last_step = row["step"]
-        for name, value in row.items():
-            if self.board and name != "step" and value is not None:
-                self.board.add_scalar(name, value, row["step"])
-
-    def save(self, policy: dict[str, Any], state: dict[str, Any]) -> None:
-        parts = [{"weights": x} for name, x in state.get("parts", {}).items() if name != "replay"]
-        if not all(map(all_finite, [policy, *parts])):
-            raise RunError(f"the weights are NaN or infinite at step {state['steps']}")
-        save(self.path / "checkpoint.pt", policy | state)
-        if self.result().get("steps") != state["steps"]:
-            (self.path / "result.json").unlink(missing_ok=True)  # it spoke of an earlier policy
-        save(self.path / "policy.pt", policy)
-        versions = {module.__name__: module.__version__ for module in (torch, np, gym, tyro)}
-        save(self.path / "args.json", policy["args"] | _ORIGIN | {"versions": versions})
-
-    def keep_best(self, policy: dict[str, Any], returns: list[float], steps: int) -> None:
-        """Save the policy as best.pt, unless that holds a better one."""
-        path, score = self.path / "best.pt", sum(returns) / len(returns)
-        old = load(path) if path.exists() else policy | {"eval_return": -math.inf}
-        if "eval_return" not in old:
-            notice(f"{path} was not written by this run, so it is left as it is")
-        elif score >= old["eval_return"] and all_finite(policy):
-            save(path, policy | {"eval_return": score, "steps": steps})
-
-    def result(self) -> dict[str, Any]:
-        with suppress(OSError, ValueError):
-            return json.loads((self.path / "result.json").read_text())
-        return {}
-
-    def conclude(self, steps: int, seconds: float, returns: list[float]) -> Result:
-        returns = returns or self.result().get("eval_returns", [])  # if nothing was trained since
-        summary = {"steps": steps, "train_seconds": seconds, "eval_returns": returns}
-        save(self.path / "result.json", summary | {"eval_return_mean": mean_or_none(returns)})
-        policy = self.path / "policy.pt"
-        report(returns)
-        best = ", with the best policy in best.pt" if (self.path / "best.pt").exists() else ""
-        say(f"run folder: {self.path}{best}")
-        if self.env_id:
-            say(f"to play it (--render shows it): {command('--evaluate', policy)}")
-        else:
-            say(f"to use it: policy = load_policy({str(policy)!r})")
-        return Result(load_policy(policy), returns, steps, self.path)
+    mend = f"use the script and the flags that trained it; {MIGRATE}"
+    require(not differ, f"the saved network differs in {', '.join(differ[:6])}: {mend}")
+    if spaces.record["action_bounds"] != saved["spaces"]["action_bounds"] and not from_data(saved):
+        del weights["head.centre"], weights["head.radius"]  # aim at the new bounds
+    agent.load_state_dict(weights, strict=False)
+    return agent
 
 
 # --- Playing a policy -----------------------------------------------------------------------------
@@ -1612,145 +1119,112 @@ class Policy:
 
     agent: Agent
     spaces: Spaces
+    args: Args
+    draws: bool = False  # whether it draws its actions unless told otherwise
+    needs_mask: bool = False  # whether its env gave a mask, beside the observation, at every step
 
-    def __call__(self, obs: Any, mask: Any = None, deterministic: bool = True) -> Any:
-        encoded = self.spaces.encode(obs, mask, ())
-        require(not self.spaces.stuck(encoded.mask.numpy())[0], "the mask allows no action")
-        require(encoded.vector.isfinite().all(), "the observation is NaN or infinite")
-        action = self.spaces.decode(self.agent.act(encoded, explore=not deterministic).numpy())
-        return action[0, ...] if self.spaces.continuous or action.ndim > 1 else int(action[0])
+    def __call__(self, obs: Any, mask: Any = None, deterministic: bool | None = None) -> Any:
+        require(mask is not None or not self.needs_mask, "this policy needs the env's action_mask")
+        columns = [[leaf.read(obs)] for leaf in self.spaces.leaves]
+        seen = self.spaces.observe(columns, [mask], False, InputError)
+        explore = self.draws if deterministic is None else not deterministic
+        action = self.spaces.decode(self.agent.act(seen, explore))
+        return int(action[0]) if self.spaces.action.sizes and action.ndim == 1 else action[0, ...]
+
+    def fitted(self, observations: gym.Space, actions: gym.Space) -> Policy:
+        """This policy in an env's spaces. It refuses those that it was not made for."""
+        return replace(self, spaces=spaces_of(observations, actions, self.args, self.spaces))
 
 
-@dataclass
-class Result:
+class Result(NamedTuple):
     policy: Policy
     eval_returns: list[float]
     steps: int
     run_dir: Path
 
 
-def load_policy(path: str | Path) -> Policy:
-    """Load a policy.pt onto the CPU. It needs no env and no other file."""
-    saved = load(Path(path))
-    spaces = Spaces(saved["spaces"])
-    known = saved["args"].keys() & vars(Args()).keys() - {"resume", "init_from", "evaluate"}
-    args = Args(evaluate=str(path), **{name: saved["args"][name] for name in known})
+def load_policy(path: str | Path, **flags: Any) -> Policy:
+    """Load a policy onto the CPU. It needs no env. Any flags are laid over those of its run."""
+    saved = load(Path(path).expanduser())
+    args = with_saved_flags(Args(**flags | {"evaluate": path}), saved)
+    spaces = saved_spaces(saved)
     with borrowed_randomness():
-        agent = Agent(args, spaces)
-    load_weights(agent, args, spaces, saved)
-    return Policy(agent.requires_grad_(False).eval(), spaces)
+        agent = make_agent(args, spaces, saved).requires_grad_(False).eval()
+    return Policy(agent, spaces, args, saved.get("draws", False), saved.get("needs_mask", False))
 
 
+@borrowed_randomness()
 def evaluate(
-    act: Callable[[Obs], Tensor], envs: Envs, episodes: int, seed: Sequence[int], last: bool = False
-) -> list[float]:
-    """Returns under act. Each env plays one episode a round, so short episodes weigh no more."""
-    envs.finished = []
-    with borrowed_randomness():
-        seed_everything(int(np.random.SeedSequence(seed).generate_state(1)[0]))
-        for played in range(0, episodes, envs.count):
-            envs.reset([*seed, played], once=True)
-            envs.playing[episodes - played :] = False
-            while envs.playing.any():
-                envs.step(act(envs.obs))
-    returns = [episode_return for episode_return, _ in envs.finished]
-    copies = envs.count > 1 and (envs.workers or isinstance(envs.vector, InTurn))
-    if last and copies and len(set(returns)) == 1:  # do the same seeds now tie on another return?
-        again = set(evaluate(act, envs, envs.count, seed))
-        if len(again) == 1 and again != set(returns):
-            notice("the episodes were all alike and count as one: --num-envs 1 plays them in turn")
-    return returns
+    policy: Policy, env_fn: EnvFn | None, stream: int, draw: bool, pause: Callable = lambda: None
+) -> tuple[list[float], int]:
+    """The returns of a stream of episodes in a fresh env, and how many STEP_CAP cut short."""
+    args, cut = policy.args, 0
+    returns: list[float] = []
+    seed_everything(int(np.random.SeedSequence([stream, args.seed, 0]).generate_state(1)[0]))
+    with closing(Envs(args, env_fn, policy.spaces, min(args.eval_episodes, Args.num_envs))) as envs:
+        envs.device = next(policy.agent.parameters()).device
+        while len(returns) < args.eval_episodes and cut < 3:  # a stuck policy would take minutes
+            envs.reset(stream, args.seed, 0, len(returns))
+            totals, length = np.zeros(envs.count), 0
+            while envs.active.any():
+                pause()
+                reward, terminated, ended, _ = envs.step(policy.agent.act(envs.obs, draw))
+                totals, length = totals + reward, length + 1
+                envs.active &= ~ended  # one episode each, or short ones would weigh more
+            cut += envs.capped and length == STEP_CAP and not terminated[0]
+            returns += totals.tolist()[: args.eval_episodes - len(returns)]
+    policy.needs_mask &= envs.always_masked
+    return returns, cut
+
+
+def at_least(values: Sequence[float]) -> float:
+    """The mean less two standard errors. A single value counts as having none."""
+    error = np.std(values, ddof=1) / math.sqrt(len(values)) if len(values) > 1 else 0
+    return float(np.mean(values) - 2 * error)
 
 
 def play(args: Args, env_fn: EnvFn | None = None) -> list[float]:
     """Evaluate the policy that args.evaluate names. Nothing is trained or written."""
     require(args.evaluate, "play needs Args(evaluate=POLICY)")
-    if args.run_dir:
-        notice("--evaluate writes nothing, so --run-dir is not used")
-    args = with_saved_flags(args)
-    episodes = args.eval_episodes or Args.eval_episodes
-    seed_everything(args.seed)
-    with ExitStack() as cleanup:
-        envs = Envs(args, env_fn, 1 if args.render else min(episodes, args.num_envs), cleanup)
-        saved = load_source(args)
-        envs.spaces = fit_spaces(envs, args, saved)
-        envs.device = set_up_torch(args, envs.spaces, cleanup)
-        agent = Agent(args, envs.spaces).to(envs.device).eval()
-        load_weights(agent, args, envs.spaces, saved)
-        act = partial(agent.act, explore=args.sample)
-        returns = evaluate(act, envs, episodes, (1, args.seed, 0), last=True)
-    report(returns)
+    policy = load_policy(str(args.evaluate), **vars(args))
+    args, needed = policy.args, policy.needs_mask
+    args.eval_episodes = args.eval_episodes or Args.eval_episodes
+    with torch_settings(args, policy.spaces) as device:
+        policy.agent.to(device)
+        returns, cut = evaluate(policy, env_fn, 1, args.sample)
+    require(policy.needs_mask == needed, "this policy needs an env that gives an action_mask")
+    report(returns, cut, args.sample)
     return returns
 
 
-def mean_or_none(values: Sequence[float]) -> float | None:
-    return sum(values) / len(values) if values else None
+def say(text: str, end: str = "\n") -> None:
+    try:
+        print(text, end=end, flush=True)
+    except (OSError, ValueError):  # a closed pipe or terminal must not end the training
+        sys.stdout = None
 
 
-def digits(value: Any, places: int = 2) -> str:
-    """A number to so many places, or a small one to three digits."""
-    return f"{value:.3g}" if 0 < abs(value) < 1 else f"{value:.{places}f}"
+def report(returns: list[float], cut: int, drawn: bool) -> None:
+    spread = f"{np.mean(returns):.6g} +/- {np.std(np.subtract(returns, min(returns))):.3g}"
+    say(f"evaluation: return {spread} over {len(returns)} episodes{', with drawn actions' * drawn}")
+    if cut:
+        say(f"{cut} were cut short at {STEP_CAP:,} steps: --max-episode-steps sets another limit")
 
 
-def announce(args: Args, spaces: Spaces, device: torch.device) -> None:
-    layers = ["convolutions"] if spaces.image_shape[0] else []
-    layers += map(str, (*args.hidden_sizes, spaces.action_size))
-    say(f"inputs: {spaces.inputs} | network: {' > '.join(layers)} | device: {device}")
-
-
-def report(returns: list[float]) -> None:
-    if returns:
-        spread = f"{digits(np.mean(returns))} +/- {digits(np.std(returns - np.min(returns)))}"
-        say(f"evaluation: return {spread} over {len(returns)} episodes")
-
-
-def command(*words: object) -> str:
-    """The shell command that runs this script with these words."""
-    file = str(_FILE).removeprefix(os.getcwd() + os.sep) if _FILE.name else f"{ALGORITHM}.py"
-    script = ["-m", __spec__.name] if __package__ and __spec__ else [file]
-    quote = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-    return quote(["python", *script, *map(str, words)])
+@contextmanager
+def torch_settings(args: Args, spaces: Spaces) -> Iterator[torch.device]:
+    """Choose threads and device. Only frames gain from more than one thread, or from a GPU."""
+    wanted = args.device == "cuda" or (args.device == "auto" and spaces.has_frames)
+    found = wanted and torch.cuda.is_available()
+    require(found or args.device != "cuda", "--device cuda: torch finds no GPU; use --device cpu")
+    with ExitStack() as restore:
+        restore.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(args.threads or (torch.get_num_threads() if spaces.has_frames else 1))
+        restore.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))
+        yield torch.device("cuda" if found else "cpu")
 
 
 # --- The run --------------------------------------------------------------------------------------
-
-
-class Interrupts:
-    """Holds back a Ctrl-C, SIGTERM or SIGHUP until the run is at a point where it can be saved."""
-
-    def __init__(self, cleanup: ExitStack) -> None:
-        self.received = 0
-        for number in STOP_SIGNALS:
-            previous = signal.getsignal(number)
-            if number.name != "SIGHUP" or previous != signal.SIG_IGN:  # as under nohup
-                with suppress(ValueError):  # only the main thread may handle signals
-                    signal.signal(number, self.receive)
-                    cleanup.callback(signal.signal, number, previous or signal.SIG_DFL)
-
-    def receive(self, number: int, frame: object) -> None:
-        if self.received == number == signal.SIGINT:  # a second Ctrl-C does not wait
-            raise KeyboardInterrupt
-        self.received = number
-
-    def stop(self, folder: Path) -> NoReturn:
-        say(f"\nstopped and saved; to go on: {command('--resume', folder)}")
-        by_key = self.received == signal.SIGINT
-        raise KeyboardInterrupt if by_key else SystemExit(128 + self.received)
-
-
-class Progress:
-    """One live line on a terminal; elsewhere, a plain line every ten seconds."""
-
-    def __init__(self) -> None:
-        self.live, self.shown_at = sys.stdout and sys.stdout.isatty(), time.monotonic()
-
-    def due(self) -> bool:
-        return time.monotonic() - self.shown_at > (0.2 if self.live else 10)
-
-    def show(self, text: str, last: bool = False) -> None:
-        self.shown_at = time.monotonic()
-        line = f"\r{text}\x1b[K" if self.live else text
-        say(line, end="" if self.live and not last else "\n")
 
 
 def crossings(before: int, after: int, period: int) -> int:
@@ -1758,216 +1232,311 @@ def crossings(before: int, after: int, period: int) -> int:
     return after // period - before // period
 
 
+@dataclass
+class State:
+    """How far a run has come. A checkpoint holds it."""
+
+    steps: int = 0
+    seconds: float = 0.0  # of training, without evaluations
+    log: list[dict[str, Any]] = field(default_factory=list)
+    episodes: int = 0
+    unlogged: list[dict[str, float]] = field(default_factory=list)  # episodes since the last row
+    solved: bool = False
+
+
 class Run:
-    """All around the training loop. prepare adds its agent; begin, its folder and clocks."""
+    """All around the training loop: its flags, agent and folder, and what falls due in it."""
 
-    def __init__(
-        self, args: Args, env_fn: EnvFn | None, on_log: OnLog | None, cleanup: ExitStack
-    ) -> None:
+    def __init__(self, args: Args, env_fn: EnvFn | None, on_log: OnLog | None, cleanup: ExitStack):
         require(not args.evaluate, "train does not evaluate a saved policy: call play")
-        args = with_saved_flags(args)
-        self.args = args = replace(args, env_id="") if env_fn else args
-        for_target = 0 if args.target_return is None else max(1, args.total_timesteps // 20)
-        self.eval_every = args.eval_every or for_target
-        if self.eval_every and not args.eval_episodes:
-            require(args.resume, "evaluations need --eval-episodes above 0")
-            self.eval_every = 0
-        self.log_every = min(max(1, args.total_timesteps // 100), 10_000)
-        self.env_fn, self.on_log, self.cleanup = env_fn, on_log, cleanup
-        seed_everything(args.seed)
-        self.envs = Envs(args, env_fn, args.num_envs, cleanup)
-        self.saved = load_source(args)
-        self.envs.spaces = fit_spaces(self.envs, args, self.saved)
-        check_sizes(args, self.envs.spaces)
-        if self.envs.spaces.has_frames and args.learning_rate is Args.learning_rate:  # not given
-            rate = min(args.learning_rate, 1e-3)  # longer steps kill convolutions' units
-            self.args = replace(args, learning_rate=rate)
-        self.device = self.envs.device = set_up_torch(args, self.envs.spaces, cleanup)
-        early = args.eval_env_kwargs or args.vector_mode == "async"  # a later fork pins memory
-        self.eval_envs = self.open_eval_envs() if early and args.eval_episodes else None
-        self.losses: dict[str, float] = {}
-        self.recent_return: float | None = None
-        self.solved = self.sound = False  # sound: the state is worth saving after an error
+        saved = load(args.resume, "checkpoint.pt") if args.resume else {}
+        saved = load(args.init_from, any_script=True) if args.init_from else saved
+        args = checked_for_training(with_saved_flags(args, saved), saved, env_fn)
+        self.saved, self.env_fn, self.on_log, self.cleanup = saved, env_fn, on_log, cleanup
+        self.state = State(**saved["state"]) if args.resume else State()
+        like = saved_spaces(saved, new_run=not args.resume) if saved else None
+        with closing(Envs(args, env_fn, like, 1)) as first:
+            spaces, suited = first.spaces, suited_defaults(args, first.spaces)
+        if first.limit:  # no more envs than can each finish an episode
+            most = max(1, args.total_timesteps // first.limit)
+            suited["num_envs"] = min(suited.get("num_envs", Args.num_envs), most)
+        from_clone = args.init_from and saved["algorithm"] == "bc"
+        if from_clone and spaces.continuous:  # its Gaussian is narrow, so long steps wreck it
+            suited["learning_rate"] = suited.get("learning_rate", Args.learning_rate) / 10
+        chosen = {k: x for k, x in suited.items() if k not in vars(args) and x != getattr(Args, k)}
+        self.args = args = Args(**chosen | vars(args))
 
-    def prepare(self, agent: Agent) -> Agent:
-        """Move the agent to the device, with the weights of --resume or --init-from."""
-        self.agent = agent.to(self.device)
-        if self.saved:
-            load_weights(agent, self.args, self.envs.spaces, self.saved)
-        return agent
+        device = cleanup.enter_context(torch_settings(args, spaces))
+        seed_everything(args.seed)
+        self.envs = Envs(args, env_fn, spaces, args.num_envs, train=True)
+        cleanup.callback(self.envs.close)
+        self.envs.device, self.envs.steps = device, self.state.steps
+        self.agent = make_agent(args, spaces, saved).to(device)
+        for moments in (self.agent.encoder.moments, self.agent.encoder.pixels):
+            if from_clone and moments is not None:  # its weights were fitted to this scaling
+                moments.count.clamp_(min=1e6)  # as if from many rows, so that it changes slowly
+        self.logged: dict[str, float] = {}
+        self.policy = Policy(self.agent, spaces, args, needs_mask=True)
+        self.folder = claim_folder(args, cleanup)
+        self.kept, self.signal = False, 0  # whether the run has a checkpoint; a signal received
+        say(f"{spaces} | hidden layers {list(args.hidden_sizes)} | {device}")
+        if chosen:
+            say("chosen for this run: " + " ".join(f"{flag(k)} {x}" for k, x in chosen.items()))
 
     def begin(self, **parts: Any) -> None:
-        """Name what else a checkpoint holds, restore it on --resume, and start the episodes."""
-        self.parts, seconds = parts, 0.0
-        if self.args.resume:
+        """Name what else a checkpoint holds, restore it on --resume, and start the clock."""
+        args, state, self.parts = self.args, self.state, parts
+        if args.resume:
             for name, part in parts.items():
-                part.load_state_dict(self.saved["parts"][name])
-            set_rng_state(self.saved["rng"], self.device)
-            self.envs.steps, self.envs.episodes = self.saved["steps"], self.saved["episodes"]
-            self.envs.finished, seconds = self.saved["unlogged_episodes"], self.saved["seconds"]
-            same_target = self.saved["args"]["target_return"] == self.args.target_return
-            self.solved = self.saved["solved"] and same_target
-            self.solved &= not other_env(self.saved, plain_flags(self.args))
-        self.saved = {}  # lets go of the file
-        self.envs.reset((0, self.args.seed, self.envs.steps))
-        self.interrupts, self.progress = Interrupts(self.cleanup), Progress()
-        self.folder = Folder(self.args, self.envs.steps, self.cleanup)
-        announce(self.args, self.envs.spaces, self.device)
-        self.logged_at, self.saved_at = self.envs.steps, time.monotonic()
-        self.started = time.monotonic() - seconds
-        self.mark_turn()
-        if not self.args.resume:
-            self.save()
-        elif not self.going():
-            say(f"the run has reached its {'target return' if self.solved else 'budget'} already")
-        self.sound = True
+                with refusing(f"the saved {name} does not fit, so use --init-from"):
+                    part.load_state_dict(self.saved["parts"][name])
+            torch.set_rng_state(self.saved["rng"])
+            self.policy.draws, self.policy.needs_mask = (
+                self.saved["draws"],
+                self.saved["needs_mask"],
+            )
+            state.solved &= self.saved["args"]["target_return"] == args.target_return
+        self.saved, self.first_step, self.kept = {}, state.steps, bool(args.resume)
+        save(self.folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in state.log))
+        self.board: Any = None
+        if args.tensorboard:
+            with refusing("--tensorboard needs pip install tensorboard"):
+                writer = importlib.import_module("torch.utils.tensorboard").SummaryWriter
+            self.board = self.cleanup.enter_context(writer(self.folder, purge_step=state.steps + 1))
+        for number in STOP_SIGNALS:
+            previous = signal.getsignal(number)
+            if number.name != "SIGHUP" or previous != signal.SIG_IGN:  # as under nohup
+                with suppress(ValueError):  # only the main thread may handle signals
+                    signal.signal(number, self.receive)
+                    self.cleanup.callback(signal.signal, number, previous or signal.SIG_DFL)
+        self.envs.reset(0, args.seed, state.steps)
+        self.live = sys.stdout and sys.stdout.isatty()
+        self.clock = self.saved_at = self.shown_at = time.monotonic()
 
-    def mark_turn(self) -> None:
-        """Note the counts after a whole turn. A checkpoint holds these, even after an error."""
-        self.turn = (self.envs.steps, self.envs.episodes, len(self.envs.finished))
+    def receive(self, number: int, frame: object) -> None:
+        """A signal waits until the run can be saved whole. A second Ctrl-C does not."""
+        if self.signal == number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.signal = number
+
+    def stop_if_asked(self) -> None:
+        if self.signal:
+            self.save()
+            say(f"\nstopped and saved; to go on, give --resume {self.folder}")
+            raise (
+                KeyboardInterrupt if self.signal == signal.SIGINT else SystemExit(128 + self.signal)
+            )
 
     def going(self) -> bool:
-        return self.envs.steps < self.args.total_timesteps and not self.solved
+        return self.state.steps < self.args.total_timesteps and not self.state.solved
 
-    def rate_factor(self) -> float:
-        """The share of --learning-rate that holds now."""
-        left = 1 - self.envs.steps / self.args.total_timesteps
-        return left if self.args.anneal_lr else 1.0
+    def learning_rate(self) -> float:
+        left = 1 - self.state.steps / self.args.total_timesteps
+        return self.args.learning_rate * (left if self.args.anneal_lr else 1)
 
-    def seconds(self) -> float:
-        return time.monotonic() - self.started
+    def end_turn(self, logged: Logged) -> None:
+        """After a turn of the training loop: evaluate, log, save or stop, as each falls due."""
+        args, state, envs = self.args, self.state, self.envs
+        for name, value in logged.items():
+            self.logged[name] = float(value)
+            finite = math.isfinite(self.logged[name])
+            require(finite, f"{name} is NaN or infinite: lower --learning-rate", RunError)
+        due, state.steps = partial(crossings, state.steps, envs.steps), envs.steps
+        state.seconds += time.monotonic() - self.clock
+        state.episodes += len(envs.finished)
+        state.unlogged += envs.finished
+        envs.finished = []
+        if not self.kept:
+            self.save()
 
-    def end_turn(self, losses: dict[str, Tensor | float]) -> None:
-        """After a turn of the training loop: log, evaluate, save or stop, as each falls due."""
-        steps = self.envs.steps
-        for name, value in losses.items():
-            self.losses[name] = float(value)
-            if not math.isfinite(self.losses[name]):
-                self.sound = False
-                raise RunError(f"{name} is NaN or infinite at step {steps}: lower --learning-rate")
-        self.mark_turn()
-        if not self.going():
-            return  # finish writes the last row
-        if self.eval_every and crossings(self.logged_at, steps, self.eval_every):
-            returns, target = self.evaluate(steps), self.args.target_return
-            self.solved = target is not None and sum(returns) / len(returns) >= target
-            self.progress.show(f"step {steps:,} | evaluation {digits(np.mean(returns))}", last=True)
-            self.write_row(returns)
-        elif crossings(self.logged_at, steps, self.log_every):
-            self.write_row([])
-        if self.progress.due():
-            self.show_progress()
+        period, returns = args.eval_every, []
+        if args.target_return is not None:
+            period = period or max(1, args.total_timesteps // 20)
+        if period and args.eval_episodes and (due(period) or not self.going()):
+            returns = self.keep_best()
+            state.solved = (
+                args.target_return is not None and at_least(returns) >= args.target_return
+            )
+        log_every = min(max(1, args.total_timesteps // 100), 10_000)
+        if state.steps < args.total_timesteps and (returns or due(log_every)):  # or finish does it
+            self.write(self.row(), returns)
+        self.pause()
+
+    def keep_best(self) -> list[float]:
+        """Evaluate, always on the same episodes, and save the policy if it is the best so far."""
+        returns, _ = self.evaluate(2, self.args.sample)
+        path, score = self.folder / "best.pt", float(np.mean(returns))
+        self.show(f"step {self.state.steps:,} | evaluation {score:.6g}", last=True)
+        if not path.exists() or score >= load(path).get("eval_return", math.inf):
+            save(path, self.policy_file() | {"eval_return": score, "steps": self.state.steps})
+        return returns
+
+    def row(self) -> dict[str, Any]:
+        """The log's next row, with means over the episodes since its last."""
+        episodes, self.state.unlogged = self.state.unlogged, []
+        row: dict[str, Any] = {"episodes": self.state.episodes}
+        row |= {"episodic_return": None, "episodic_length": None}
+        for name in sorted({name for episode in episodes for name in episode}):
+            row[name] = float(np.mean([episode[name] for episode in episodes if name in episode]))
+        return row | self.logged
+
+    def progress(self) -> str:
+        state, total = self.state, self.args.total_timesteps
+        scores = (
+            f"{x:.4g}" for row in state.log[::-1] if (x := row["episodic_return"]) is not None
+        )
+        speed = max(state.steps, 1) / max(state.seconds, 1e-9)
+        clock = f"{speed:,.0f} steps/s | {max(total - state.steps, 0) / speed:.0f} s left"
+        return f"step {state.steps:,}/{total:,} | return {next(scores, '-')} | {clock}"
+
+    def write(self, row: dict[str, Any], returns: list[float]) -> None:
+        steps, seconds = self.state.steps, self.state.seconds
+        speed = round(steps / max(seconds, 1e-9), 1)
+        row = {"step": steps, "seconds": round(seconds, 4), "sps": speed} | row
+        row |= {"eval_return": float(np.mean(returns))} if returns else {}
+        self.state.log.append(row)
+        path = self.folder / "metrics.jsonl"
+        with refusing(f"cannot write {path}", RunError), path.open("a") as log:
+            log.write(json.dumps(row) + "\n")
+        for name, value in row.items():
+            if self.board and name != "step" and value is not None:
+                self.board.add_scalar(name, value, steps)
+        if self.on_log:
+            self.on_log(dict(row))
+
+    def show(self, text: str, last: bool = False) -> None:
+        """One live line on a terminal; elsewhere, a plain line every ten seconds."""
+        say(f"\r{text}\x1b[K" if self.live else text, end="" if self.live and not last else "\n")
+        self.shown_at = time.monotonic()
+
+    def pause(self) -> None:
+        """At a point where the run is whole: stop, save or show progress."""
         self.stop_if_asked()
         if time.monotonic() - self.saved_at >= self.args.checkpoint_seconds:
             self.save()
+        self.clock = time.monotonic()
+        if self.clock - self.shown_at > (0.2 if self.live else 10):
+            self.show(self.progress())
 
-    def write_row(self, eval_returns: list[float]) -> None:
-        envs, seconds = self.envs, self.seconds()
-        row: dict[str, Any] = {
-            "step": envs.steps,
-            "seconds": round(seconds, 4),
-            "sps": round(envs.steps / max(seconds, 1e-9), 1),
-            "episodes": envs.episodes,
-            "episodic_return": mean_or_none([total for total, _ in envs.finished]),
-            "episodic_length": mean_or_none([length for _, length in envs.finished]),
-        } | self.losses
-        if eval_returns:
-            row["eval_return"] = mean_or_none(eval_returns)
-        if envs.finished:
-            self.recent_return = row["episodic_return"]
-        envs.finished.clear()
-        self.mark_turn()
-        self.logged_at = envs.steps
-        self.folder.write(row)
-        if self.on_log:
-            self.on_log(row)
-
-    def show_progress(self, last: bool = False) -> None:
-        steps, total, seconds = self.envs.steps, self.args.total_timesteps, self.seconds()
-        score = "-" if self.recent_return is None else digits(self.recent_return, 1)
-        speed = max(steps, 1) / max(seconds, 1e-9)
-        clock = f"took {seconds:.1f} s" if last else f"{(total - steps) / speed:.0f} s left"
-        text = f"step {steps:,}/{total:,} | return {score} | {speed:,.0f} steps/s | {clock}"
-        self.progress.show(text, last)
-
-    @borrowed_randomness()
-    def open_eval_envs(self) -> Envs:
-        args = for_evaluation(self.args)
-        try:
-            envs = Envs(args, self.env_fn, min(args.eval_episodes, args.num_envs), self.cleanup)
-        except Exception as error:
-            if args.num_envs > 1 or self.envs.vector.closed or args.eval_env_kwargs:
-                raise
-            notice(f"no second env opens ({error}), so an evaluation cuts a training episode short")
-            envs = copy.copy(self.envs)
-        ours = self.envs.spaces.description
-        fits = not args.eval_env_kwargs or envs.spaces.like(ours).description == ours
-        require(fits, "--eval-env-kwargs must leave the env's spaces as they are")
-        envs.spaces, envs.device = self.envs.spaces, self.device
-        return envs
-
-    def evaluate(self, stream: int) -> list[float]:
-        args, seconds = self.args, self.seconds()
-
-        def act(obs: Obs) -> Tensor:
-            self.started = time.monotonic() - seconds  # the training clock stands still
-            self.stop_if_asked()
-            return self.agent.act(obs, explore=args.sample)
-
-        envs = self.eval_envs = self.eval_envs or self.open_eval_envs()
+    def evaluate(self, stream: int, draw: bool) -> tuple[list[float], int]:
         self.agent.eval()
-        returns = evaluate(act, envs, args.eval_episodes, (1, args.seed, stream), last=not stream)
+        evaluation = evaluate(self.policy, self.env_fn, stream, draw, self.stop_if_asked)
         self.agent.train()
-        if envs.vector is self.envs.vector:
-            self.envs.playing[:] = False
-        if self.eval_every:
-            self.folder.keep_best(policy_file(self.agent, args, envs.spaces), returns, self.turn[0])
-        self.started = time.monotonic() - seconds
-        return returns
+        return evaluation
+
+    def policy_file(self) -> dict[str, Any]:
+        agent = self.policy.agent
+        parts = [x for x in (agent, *self.parts.values()) if isinstance(x, nn.Module)]
+        finite = all(x.isfinite().all() for part in parts for x in part.state_dict().values())
+        require(finite, "the weights are NaN or infinite: lower --learning-rate", RunError)
+        return {
+            "format_version": FORMAT_VERSION,
+            "algorithm": ALGORITHM,
+            "script": {"name": FILE.name, "sha256": DIGEST},
+            "args": asdict(self.args),
+            "spaces": self.policy.spaces.record,
+            "draws": self.policy.draws,
+            "needs_mask": self.policy.needs_mask and self.envs.always_masked,
+            "layers": layers_of(agent),
+            "weights": {name: x.to("cpu", copy=True) for name, x in agent.state_dict().items()},
+        }
 
     def save(self) -> None:
-        steps, episodes, unlogged = self.turn
-        state = {
-            "steps": steps,
-            "episodes": episodes,
-            "unlogged_episodes": self.envs.finished[:unlogged],
-            "solved": self.solved,
-            "seconds": self.seconds(),
-            "rng": rng_state(self.device),
-            "parts": {name: part.state_dict() for name, part in self.parts.items()},
-        }
-        self.folder.save(policy_file(self.agent, self.args, self.envs.spaces), state)
-        self.saved_at = time.monotonic()
-
-    def stop_if_asked(self) -> None:
-        if self.interrupts.received:
-            self.save()
-            self.interrupts.stop(self.folder.path)
+        policy = self.policy_file()
+        save(self.folder / "policy.pt", policy)  # first, as a disk may fill with the checkpoint
+        if self.state.steps > self.first_step:
+            (self.folder / "result.json").unlink(missing_ok=True)  # it spoke of an earlier policy
+        parts = {name: part.state_dict() for name, part in self.parts.items()}
+        rest = {"state": vars(self.state), "parts": parts, "rng": torch.get_rng_state()}
+        save(self.folder / "checkpoint.pt", policy | rest)
+        record = {key: policy[key] for key in ("format_version", "algorithm", "script")}
+        record["versions"] = {x.__name__: x.__version__ for x in (torch, np, gym, tyro)}
+        save(
+            self.folder / "args.json", json.dumps(policy["args"] | record, indent=2, skipkeys=True)
+        )
+        self.kept, self.saved_at = True, time.monotonic()
 
     def finish(self) -> Result:
+        args, state, path = self.args, self.state, self.folder / "result.json"
         self.save()
-        if not self.eval_envs:
-            self.envs.close()  # some envs can be open only once
-        returns = self.evaluate(0) if self.args.eval_episodes else []
-        if self.folder.last_step < self.envs.steps:
-            self.write_row(returns)
-        self.show_progress(last=True)
-        if not self.envs.episodes and (each := self.envs.steps // self.envs.count):
-            notice(f"no training episode ended in {each:,} steps per env: lower --num-envs")
-        return self.folder.conclude(self.envs.steps, self.seconds(), returns)
+        self.envs.close()  # some envs can be open only once
+        returns: list[float] = []
+        cut, drawn = 0, args.sample
+        if args.eval_episodes:
+            returns, cut = self.evaluate(1, drawn)
+            if not (drawn or self.policy.spaces.continuous):  # the likeliest action can get stuck
+                other, other_cut = self.evaluate(1, draw=True)
+                drawn = at_least([b - a for a, b in zip(returns, other, strict=False)]) > 0
+                returns, cut = (other, other_cut) if drawn else (returns, cut)
+            self.policy.draws = drawn and not self.policy.spaces.continuous
+        if not state.log or state.log[-1]["step"] < state.steps:
+            self.write(self.row(), returns)
+        self.save()
+        if returns or not path.exists():
+            result = {"steps": state.steps, "train_seconds": state.seconds, "eval_returns": returns}
+            result["eval_return_mean"] = float(np.mean(returns)) if returns else None
+            result |= {"eval_episodes_cut": cut, "draws": self.policy.draws}
+            save(path, json.dumps(result, indent=2))
+        self.show(self.progress(), last=True)
+        if returns:
+            report(returns, cut, drawn)
+        say(f"run folder: {self.folder}{', whose policy draws its actions' * self.policy.draws}")
+        returns = json.loads(path.read_bytes())["eval_returns"]
+        return Result(load_policy(self.folder), returns, state.steps, self.folder)
+
+
+def checked_for_training(args: Args, saved: dict[str, Any], env_fn: EnvFn | None) -> Args:
+    """Refuse flags that would give a wrong result, or put a secret into the run's files."""
+    if args.resume:
+        for name in ENV_FLAGS:
+            old, new = saved["args"].get(name, getattr(args, name)), getattr(args, name)
+            same = old == new or (name == "env_id" and not old)
+            require(same, f"--resume cannot change {flag(name)} from {old}: use --init-from")
+    else:
+        names = " ".join(re.findall(r"'([^']*)':", repr([args.env_kwargs, args.eval_env_kwargs])))
+        secret = re.search("api_key|password|secret|access_token", names.lower())
+        require(not secret, "the env's arguments are saved: pass secrets by environment variables")
+        wanted = args.eval_every or args.target_return is not None
+        require(args.eval_episodes or not wanted, "evaluations need --eval-episodes above 0")
+    require(not (env_fn and args.eval_env_kwargs), "--eval-env-kwargs needs --env-id")
+    return Args(**vars(args) | {"env_id": ""}) if env_fn else args
+
+
+def claim_folder(args: Args, cleanup: ExitStack) -> Path:
+    """The run's folder, which it holds until cleanup."""
+    env = re.sub(r"[^\w.-]+", "-", args.env_id or "custom")
+    new = f"runs/{env}__{ALGORITHM}__{args.seed}__{datetime.now():%Y%m%d-%H%M%S-%f}"
+    folder = Path(args.resume or args.run_dir or new)
+    folder = folder.parent if args.resume and folder.is_file() else folder
+    moved = args.run_dir and Path(args.run_dir).resolve() != folder.resolve()
+    require(not moved, "--resume goes on in its own folder: drop --run-dir, or copy the folder")
+    with refusing(f"{folder} is in use by another run, or cannot be written"):
+        cleanup.enter_context(filelock.FileLock(folder / ".lock", blocking=False))
+    taken = any(path.name in RUN_FILES and path.stat().st_size for path in folder.iterdir())
+    require(args.resume or not taken, f"--run-dir {folder} is taken: name another, or use --resume")
+    return folder
 
 
 @contextmanager
 def open_run(args: Args, env_fn: EnvFn | None, on_log: OnLog | None) -> Iterator[Run]:
-    """A Run that saves its work, closes its envs and files, and restores signals and threads."""
+    """A Run that saves its work after an error, and leaves the process as it found it."""
     with ExitStack() as cleanup:
-        run = Run(args, env_fn, on_log, cleanup)
+        run = None
         try:
+            run = Run(args, env_fn, on_log, cleanup)
             yield run
-        except Exception:
-            if run.sound:
+        except Exception as error:
+            if run and run.kept:
                 with suppress(RunError):  # the first error is the one to show
                     run.save()
+            elif run and not args.resume:  # it has not trained, so leave the folder free
+                for name in ("metrics.jsonl", "best.pt"):
+                    (run.folder / name).unlink(missing_ok=True)
+            if isinstance(error, MemoryError | torch.OutOfMemoryError) or "t allocate" in str(
+                error
+            ):
+                mend = "lower --num-envs, --num-steps or --hidden-sizes"
+                raise InputError(f"the run does not fit in memory: {mend}") from error
             raise
 
 
@@ -1975,10 +1544,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line and give its exit status."""
     try:
         args = parse_args(argv)
-        if args.evaluate:
-            play(args)
-        else:
-            train(args)
+        (play if args.evaluate else train)(args)
     except (InputError, RunError, gym.error.DependencyNotInstalled) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1 if isinstance(error, RunError) else 2
@@ -1989,5 +1555,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 if __name__ == "__main__" and "__file__" in globals():  # not when pasted into a notebook
     gc.freeze()  # the collector need not walk what the imports made, which would slow the exit
-    warnings.formatwarning = lambda message, *_, **__: f"note: {message}\n"
     sys.exit(main())
