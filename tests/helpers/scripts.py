@@ -1,5 +1,6 @@
 """The scripts under test, and short ways to run them. A new script joins by its name below."""
 
+import dataclasses
 import importlib
 import json
 import subprocess
@@ -55,7 +56,7 @@ def small(script, **flags):
         "device": "cpu",
         "threads": 1,
     }
-    known = vars(script.Args())
+    known = {field.name for field in dataclasses.fields(script.Args)}
     return script.Args(**{k: v for k, v in (base | flags).items() if k in known})
 
 
@@ -65,10 +66,10 @@ def longer(script):
 
 def words(args):
     """The command line that gives these Args."""
-    line, defaults = [], vars(type(args)())
+    line = []
     for name, value in vars(args).items():
         flag = name.replace("_", "-")
-        if value == defaults[name]:
+        if value is None or value == {}:
             continue
         if isinstance(value, bool):
             line.append(f"--{flag}" if value else f"--no-{flag}")
@@ -103,7 +104,7 @@ def read(path):
 
 
 def assert_saved_up_to_the_log():
-    assert read("run/checkpoint.pt")["steps"] >= log_rows("run")[-1]["step"] > 0
+    assert read("run/checkpoint.pt")["state"]["steps"] >= log_rows("run")[-1]["step"] > 0
 
 
 def notices(recwarn, word):
