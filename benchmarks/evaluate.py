@@ -186,7 +186,7 @@ def _entry_rows(players: list[Player], played: list[list[_Episode]]) -> list[lis
     for entry, runs in means.items():
         middle = float(iqm(runs))
         form = return_format(middle)
-        ends = shown_interval(interval(iqm, runs), form)
+        ends = shown_interval(interval(runs), form)
         rows.append([entry, str(len(runs)), format(middle, form), ends])
     return rows
 

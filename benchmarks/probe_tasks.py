@@ -336,7 +336,7 @@ _KINDS: tuple[Any, ...] = (
     *(_Clutter, _Gauges, _DeepSea, _Hills, _Thermostat, _Catch),
     *(_Meadow, _Parallax),
 )
-_TASKS = {kind.__name__.removeprefix("_"): kind for kind in _KINDS}
+TASKS = {kind.__name__.removeprefix("_"): kind for kind in _KINDS}
 
-for _name, _kind in _TASKS.items():
+for _name, _kind in TASKS.items():
     gym.register(f"Probe/{_name}-v0", _kind, max_episode_steps=_kind.length)

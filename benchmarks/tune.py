@@ -7,44 +7,36 @@ python -m benchmarks.tune --algo my_ppo.py --search gamma=0.9,0.99 learning-rate
 from __future__ import annotations
 
 import importlib.util
-import json
 import sys
-import threading
-from contextlib import closing
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from . import compare
-from .analysis.aggregate import parse_references, returns_of, scale_of
-from .analysis.plot import plot_trials
-from .analysis.stats import iqm, pooled_verdict
-from .analysis.summary import read_run
+from .analysis import figures
+from .analysis.reports import report_comparison, require_room
+from .analysis.scores import scale_of, scores_of
+from .analysis.stats import iqm
+from .analysis.summary import ranked_returns
+from .analysis.text import scale_table
+from .analysis.trials import trials_figure
+from .analysis.verdicts import judge
 from .base.cli import Count, core_count, join_words, require, run_command
-from .base.common import claim
-from .base.files import FORMAT_VERSION, Json, write_json
+from .base.files import FORMAT_VERSION, Json, adopt, output, require_free, write_json
+from .base.folders import read_job
 from .base.tables import return_format, table
-from .playing.random_play import random_play
-from .report import SCALE_HEADER, scale_cells
-from .running import checks as _checks
-from .running.jobs import (
-    Entry,
-    _env_modules,
-    _script_modules,
-    fingerprint,
-    local_modules,
-    threshold_of,
-)
-from .running.runners import Cluster, Cores
-from .running.space import Space
+from .running import ask
+from .running.comparison import Comparison, parse_references, seed_range, threshold_of
+from .running.entries import Entry, parse_entries
+from .running.runner import Runner, claim
 
 if TYPE_CHECKING:  # Optuna is an extra, whose absence gets a line
     from optuna.trial import FrozenTrial
 
     from .running.search import Search
 
+OUTPUTS = ("best.json", "trials.png")
 CONCLUSIONS = {
     "better": "The gain holds: the best flags beat the defaults on fresh seeds.",
     "worse": "The gain does not hold: the best flags lose to the defaults on fresh seeds.",
@@ -74,226 +66,211 @@ class Args:
     workers: int = field(default_factory=core_count)  # runs at a time on this machine
     time_limit: float | None = None  # seconds after which a run is stopped, and its trial is bad
     scheduler: str | None = None  # tcp://HOST:PORT of a dask cluster to run on
-    files: tuple[Path, ...] = ()  # more files below the current folder that the runs need
-    env_kwargs: str | None = field(default=None, kw_only=True)  # arguments for the envs, as JSON
+    files: tuple[Path, ...] = ()  # files that the runs read from outside Python, or on a cluster
+    env_kwargs: str | None = None  # arguments for the envs, as JSON
 
 
-def trial_budget(args: Args) -> compare.Args:
-    """Check the flags, and give those of the comparison that each trial amounts to."""
+def comparison_of(args: Args) -> Comparison:
+    """Check the flags, and give the comparison that each trial amounts to."""
     require(importlib.util.find_spec("optuna"), "tune needs a package: pip install optuna")
     require(args.trials > 0, "--trials must be above 0")
     require(0 < args.check_seeds <= 1000, "--check-seeds must be from 1 to 1,000")
-    names = {x.name for x in fields(compare.Args)} & vars(args).keys()
-    shared = {name: getattr(args, name) for name in names}
-    budget = replace(compare.Args(**shared), algos=(args.algo,), first_seed=1)
-    compare.check(budget)
     require(args.first_seed > args.seeds, "--first-seed must be above --seeds, to be fresh")
-    return budget
+    (entry,) = parse_entries([args.algo], args.env_kwargs)
+    has_data = not entry.is_clone or "--demos" in entry.flags
+    require(has_data, 'give it data: --algo "bc --demos FILE"')
+    comparison = Comparison(
+        out=args.out,
+        entries=[entry],
+        env_ids=args.env_ids,
+        seeds=seed_range(1, args.seeds, len(args.env_ids)),
+        total_timesteps=args.total_timesteps,
+        evaluations=args.evaluations,
+        eval_episodes=args.eval_episodes,
+        files=args.files,
+        references=parse_references(args.references, args.env_ids),
+    )
+    comparison.check()
+    return comparison
 
 
-def settings_of(args: Args, space: Space) -> Json:
-    """All that must stay the same for trials to be comparable, by the name that a user knows."""
-    entry = space.entry
-    modules = [path for env_id in args.env_ids for path in local_modules(env_id)]
-    names = ("env_ids", "seeds", "total_timesteps", "evaluations", "eval_episodes", "references")
-    settings = {f"--{name.replace('_', '-')}": getattr(args, name) for name in names}
-    settings["--algo flags"] = entry.flags
-    settings["--search"] = list(map(vars, space.dimensions))
-    settings["code or files"] = fingerprint(entry.source, [*modules, *args.files, *entry.files])
-    imported = [
-        path for x in args.env_ids for path in (*_env_modules(x), *_script_modules(entry, x))
-    ]
-    settings["imported modules"] = fingerprint(b"", [x for x in imported if x not in modules])
-    return json.loads(json.dumps(settings))
+def task_flags(args: Args, entry: Entry) -> list[str]:
+    budget = [] if entry.is_clone else ["--total-timesteps", str(args.total_timesteps)]
+    return ["--env-id", args.env_ids[0], *budget]
 
 
-def shown_value(value: float) -> str:
-    return format(value, return_format(value))
-
-
-def describe(trial: FrozenTrial) -> str:
-    if trial.state.name == "PRUNED":
-        outcome = "pruned"
-    else:
-        outcome = trial.user_attrs.get("fault") or shown_value(trial.values[0])
-    return f"trial {trial.number}: {outcome} | {trial.user_attrs['flags'] or 'the defaults'}"
-
-
-def default_returns(search: Search, runner: Cores | Cluster) -> dict[str, float]:
+def default_returns(search: Search) -> dict[str, float]:
     """Run the first trial's jobs ahead of it. Gives their return on each env where any finished."""
-    jobs = search.jobs_of(0, "")
-    search.submit(jobs, runner)
-    while runner.waiting:
-        list(runner.ended())
+    jobs = search.jobs_of(0)
+    search.runner.run_all(jobs)
+    search.require_same_files(jobs)
     returns: dict[str, list[float]] = {}
     for job in jobs:
-        run = read_run(job.folder, None)[0]
-        whole = run["status"] != "unfinished" or runner.stop.is_set()
-        require(whole, f"a run was cut short: {run['reason']}; the same command goes on from here")
+        run = read_job(job.folder)
+        cut = f"a run was cut short: {run['reason']}; the same command goes on from here"
+        require(run["status"] != "unfinished", cut)
         if "return" in run:
             returns.setdefault(job.env_id, []).append(run["return"])
     return {env_id: float(iqm(values)) for env_id, values in returns.items()}
 
 
-def fix_scales(args: Args, search: Search, runner: Cores | Cluster) -> None:
+def measure_scales(search: Search) -> list[Json]:
+    base = search.base
+    known = all(x in base.references or threshold_of(x) is not None for x in base.env_ids)
+    defaults = {} if known else default_returns(search)
+    scales = []
+    for env_id, job in {job.env_id: job for job in search.jobs_of(0)}.items():
+        candidates = {
+            "the given reference": base.references.get(env_id),
+            "the reward threshold": threshold_of(env_id),
+            "the defaults' return": defaults.get(env_id),
+        }
+        random = ask.random_play(search.runner, base.out / "check", job)
+        scales.append(scale_of(env_id, random, candidates))
+    return scales
+
+
+def fix_scales(search: Search) -> dict[str, Json]:
     """Settle what scores 0 and 1 on each env, before any trial is judged by it."""
-    scales = search.study.user_attrs.get("scales")
-    if scales is None:
-        given = parse_references(args.references, args.env_ids)
-        thresholds = {env_id: threshold_of(env_id) for env_id in args.env_ids}
-        known = all(x in given or thresholds[x] is not None for x in args.env_ids)
-        defaults = {} if known else default_returns(search, runner)
-        if runner.stop.is_set():
-            return
-        search._require_same_inputs([])
-        flags = compare.env_flags(search.space.entry)
-        scales = []
-        for env_id in args.env_ids:
-            candidates = {
-                "the given reference": given.get(env_id),
-                "the reward threshold": thresholds[env_id],
-                "the defaults' return": defaults.get(env_id),
-            }
-            random = random_play(args.out / "check", env_id, flags, args.files)
-            scales.append(scale_of(env_id, random, candidates))
+    scales = search.study.user_attrs.get("scales") or measure_scales(search)
     for scale in scales:
         if scale["left_out"]:
             way = "" if scale["random"] is None else "; --references can give it a scale"
             print(f"{scale['env_id']} is left out of the search: {scale['left_out']}{way}")
-    search.scales = {scale["env_id"]: scale for scale in scales if not scale["left_out"]}
-    require(search.scales, "no env has a scale to score on: give each one in --references")
+    usable = {scale["env_id"]: scale for scale in scales if not scale["left_out"]}
+    require(usable, "no env has a scale to score on: give each one in --references")
     search.study.set_user_attr("scales", scales)
-    print(table([SCALE_HEADER, *map(scale_cells, search.scales.values())]), end="\n\n")
+    search.env_ids = list(usable)
+    print(table(scale_table(scales)), end="\n\n")
+    return usable
 
 
-def run_trials(args: Args, search: Search, stop: threading.Event) -> None:
-    total = search.enqueue(args.trials)
-    runner: Cores | Cluster
-    if args.scheduler:
-        runner = Cluster(args.time_limit, stop, args.scheduler)
+def describe(trial: FrozenTrial) -> str:
+    if "fault" in trial.user_attrs or trial.state.name == "PRUNED":
+        outcome = trial.user_attrs.get("fault", "pruned")
     else:
-        runner = Cores(args.time_limit, stop, args.workers)
-    with closing(runner):
-        if len(args.env_ids) > 1:
-            fix_scales(args, search, runner)
-        with tqdm(total=total, initial=len(search.ended()), unit="trial", disable=None) as bar:
-            for trial in search.run(total, runner):
-                bar.write(describe(trial))
-                sys.stdout.flush()
-                if search.scored():
-                    bar.set_postfix_str(f"best {shown_value(search.best().values[0])}")
-                bar.update()
+        outcome = format(trial.values[0], return_format(trial.values[0]))
+    return f"trial {trial.number}: {outcome} | {trial.user_attrs['flags'] or 'the defaults'}"
 
 
-def fresh_verdict(rows: list[Json]) -> str:
-    """The first entry against the second, where a run that failed ranks below all others."""
-    samples = [[run.get("return", -float("inf")) for run in row["runs"]] for row in rows]
-    return pooled_verdict(samples[0::2], samples[1::2])
+def run_trials(search: Search, trials: int, scales: dict[str, Json]) -> None:
+    def value(returns: dict[str, list[float]]) -> float:
+        envs = [scores_of(runs, scales[x]) if scales else runs for x, runs in returns.items()]
+        return float(iqm(*envs))
+
+    total = search.enqueue(trials)
+    with tqdm(total=total, initial=len(search.ended()), unit="trial", disable=None) as bar:
+        for trial in search.run(total, value):
+            bar.write(describe(trial))
+            sys.stdout.flush()
+            bar.update()
 
 
-def check_winner(args: Args, search: Search, flags: str) -> tuple[int, Json]:
-    """Compare these flags with the defaults on fresh seeds. Gives the exit status and findings."""
-    entry = search.space.entry
-    entries = [entry.with_flags("best flags", flags), replace(entry, label="defaults")]
-    fixed = {env_id: scale["reference"] for env_id, scale in search.scales.items()}
-    budget = replace(
-        search.budget,
-        seeds=args.check_seeds,
-        first_seed=args.first_seed,
-        out=args.out / "check",
-        references=tuple(f"{x}={value}" for x, value in fixed.items() if value != threshold_of(x)),
-    )
-    print(f"\nThe best flags and the defaults, on {args.check_seeds} fresh seeds:", flush=True)
-    jobs, experts = compare.plan(budget, entries)
-    search._require_same_inputs(jobs)
-    with claim(budget.out):
-        status = compare.carry_out(budget, jobs, experts)
-    if status > 1:
-        return status, {}
-    rows = json.loads((budget.out / "summary.json").read_text())["entries"]
-    whole = all(run["status"] != "unfinished" for row in rows for run in row["runs"])
-    require(whole, "the check was cut short; the same command goes on from here")
-    fresh = [
-        {name: row[name] for name in ("env_id", "entry", "iqm", "interval", "seeds_planned")}
-        | {"returns": returns_of(row)}
-        for row in rows
-    ]
-    verdict = fresh_verdict(rows)
-    return 0, {"verdict": verdict, "gain_holds": verdict == "better", "fresh": fresh}
+def draw_trials(search: Search, measure: str) -> None:
+    values = {trial.number: trial.value for trial in search.scored()}
+    kinds = dict.fromkeys(values, "completed") | {0: "defaults", search.best().number: "best"}
+    rows = []
+    for trial in search.ended():
+        kind = "failed" if "fault" in trial.user_attrs else kinds.get(trial.number, "pruned")
+        row = {"number": trial.number, "kind": kind, "value": values.get(trial.number)}
+        rows.append(row | {"params": trial.params})
+    figure = trials_figure(rows, search.space.distributions, measure)
+    figures.save(figure, [search.base.out / "trials.png"])
 
 
-def _budget(args: Args, entry: Entry) -> list[str]:
-    return [] if entry.clones else ["--total-timesteps", str(args.total_timesteps)]
-
-
-def best_of(args: Args, search: Search) -> Json:
+def winner(args: Args, search: Search) -> Json:
     entry, trial = search.space.entry, search.best()
     flags = entry.with_flags("", trial.user_attrs["flags"]).flags
     script = entry.path.relative_to(Path.cwd()) if Path.cwd() in entry.path.parents else entry.path
-    words = ["python", str(script), "--env-id", args.env_ids[0], *_budget(args, entry), *flags]
     return {
         "format_version": FORMAT_VERSION,
         "flags": join_words(flags),
-        "command": join_words(words),
+        "command": join_words(["python", str(script), *task_flags(args, entry), *flags]),
         "trial": trial.number,
         "value": trial.value,
-        "scales": list(search.scales.values()),
         "verdict": None if trial.number else "the defaults won",
         "gain_holds": None if trial.number else False,
         "fresh": [],
     }
 
 
-def draw_trials(search: Search, path: Path) -> None:
-    scored = {trial.number for trial in search.scored()}
-    rows = [
-        {
-            "number": trial.number,
-            "value": trial.value if trial.number in scored else None,
-            "pruned": trial.state.name == "PRUNED",
-            "params": trial.params,
-        }
-        for trial in search.ended()
+def fresh_verdict(rows: list[Json]) -> str:
+    """Of the first entry against the second, over all envs."""
+    returns: dict[str, dict[str, list[float]]] = {}
+    for row in rows:
+        returns.setdefault(row["env_id"], {})[row["entry"]] = ranked_returns(row["runs"])
+    (pairs,) = judge([returns])
+    return pairs[0]["verdict"] if pairs else "too few seeds to tell"
+
+
+def check_winner(args: Args, search: Search, scales: dict[str, Json]) -> Json:
+    """Compare the best flags with the defaults on fresh seeds."""
+    entry, flags = search.space.entry, search.best().user_attrs["flags"]
+    fixed = {env_id: scale["reference"] for env_id, scale in scales.items()}
+    check = replace(
+        search.base,
+        out=args.out / "check",
+        entries=[entry.with_flags("best flags", flags), replace(entry, label="defaults")],
+        seeds=range(args.first_seed, args.first_seed + args.check_seeds),
+        references={x: value for x, value in fixed.items() if value != threshold_of(x)},
+    )
+    print(f"\nThe best flags and the defaults, on {args.check_seeds} fresh seeds:", flush=True)
+    with claim(check.out):
+        require_room(check.out)
+        check.carry_out(search.runner)
+        search.require_same_files([])
+        rows = report_comparison(check.out, check.out)["entries"]
+    whole = all(run["status"] != "unfinished" for row in rows for run in row["runs"])
+    require(whole, "the check was cut short; the same command goes on from here")
+    fresh = [
+        {name: row[name] for name in ("env_id", "entry", "iqm", "interval", "seeds_planned")}
+        | {"returns": [run["return"] for run in row["runs"] if "return" in run]}
+        for row in rows
     ]
-    measure = "overall score" if search.scales else "return"
-    plot_trials(rows, search.space.dimensions, measure, path)
+    verdict = fresh_verdict(rows)
+    return {"verdict": verdict, "gain_holds": verdict == "better", "fresh": fresh}
 
 
-def tune(args: Args) -> int:
-    budget = trial_budget(args)
-    entry = compare._with_env_kwargs(Entry.parse(args.algo), args.env_kwargs)
-    require(not entry.clones or "--demos" in entry.flags, 'give it data: --algo "bc --demos FILE"')
-    space = Space(entry, args.search, budget=_budget(args, entry))
-    from .running.search import Search
+def save(best: Json, out: Path) -> None:
+    with output(out / "best.json") as draft:
+        write_json(draft, best)
 
-    with claim(args.out):
-        search = Search(budget, space, settings_of(args, space), args.prune)
-        env_findings = _checks.findings_of(args.out / "check", search.jobs_of(0, ""))
-        _checks.show(env_findings)
-        received: list[int] = []
-        with compare.stopping_on_signals(received) as stop:
-            run_trials(args, search, stop)
-        if received:
-            return compare.stopped(received)
-        if not search.scored():
-            print(
-                f"error: every trial failed, as did {describe(search.ended()[0])}", file=sys.stderr
-            )
-            return 1
-        draw_trials(search, args.out / "trials.png")
-        best: Json = best_of(args, search) | {"findings": env_findings}
-        write_json(args.out / "best.json", best)
-        if best["trial"]:
-            status, findings = check_winner(args, search, search.best().user_attrs["flags"])
-            if status:
-                return status
-            best |= findings
-            write_json(args.out / "best.json", best)
-        else:
-            _checks.show(env_findings)  # as the final check's report would have
+
+def search_and_check(args: Args, search: Search) -> int:
+    findings = ask.findings(search.runner, args.out / "check", search.jobs_of(0))
+    ask.show_findings(findings)
+    scales = fix_scales(search) if len(args.env_ids) > 1 else {}
+    run_trials(search, args.trials, scales)
+    if not search.scored():
+        print(f"error: every trial failed, as did {describe(search.ended()[0])}", file=sys.stderr)
+        return 1
+    draw_trials(search, "overall score" if scales else "return")
+    best: Json = winner(args, search) | {"scales": list(scales.values()), "findings": findings}
+    save(best, args.out)
+    if best["trial"]:
+        best |= check_winner(args, search, scales)
+        save(best, args.out)
+    else:
+        ask.show_findings(findings)  # as the check's report would have
     print(f"\nbest: {describe(search.best())}", CONCLUSIONS[best["verdict"]], sep="\n")
     print(f"wrote {args.out / 'best.json'} and trials.png. To train:\n{best['command']}")
     return 0
+
+
+def tune(args: Args) -> int:
+    base = comparison_of(args)
+    from .running.search import Search
+    from .running.space import Space
+
+    space = Space(base.entries[0], args.search, task_flags(args, base.entries[0]))
+    runner = Runner(args.workers, args.time_limit, args.scheduler)
+    with claim(args.out):
+        search = Search(base, space, runner, args.prune)
+        if base.inherits:
+            adopt(args.out, OUTPUTS)
+        require_free(args.out / name for name in OUTPUTS)
+        with runner:
+            return search_and_check(args, search)
 
 
 def main(argv: list[str] | None = None) -> int:

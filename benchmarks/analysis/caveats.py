@@ -1,53 +1,16 @@
-"""Finds what makes a comparison unequal: runs with other budgets, and entries with other envs."""
+"""Finds what a reader must know before comparing entries: other envs, budgets, code and flags."""
 
 import json
 from collections import defaultdict
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from ..base.files import Json
-from ..base.script import TASK_FLAGS, saved_flags
-from ..running.execute import _seconds_spent
+from ..base.folders import read_object, saved_flags, seconds_spent
+from ..base.script import SET_BY_HARNESS, TASK_FLAGS, flag_values, stated_defaults
 
 SLACK = 0.1  # the share of its budget by which a run may miss it, as it ends on a whole rollout
-
-
-def budget_fault(folder: Path, run: Json, plan: Json) -> str:
-    """How a learner's finished run departs from the comparison's budget, if it does."""
-    budget = plan["total_timesteps"]
-    own = saved_flags(folder / "run").get("total_timesteps", budget)
-    if own != budget:
-        return f"was resumed with a budget of {own:,} steps in place of {budget:,}"
-    if abs(run["steps"] - budget) > SLACK * budget:
-        return f"{'overran' if run['steps'] > budget else 'fell short of'} its {budget:,} steps"
-    return ""
-
-
-def time_fault(folder: Path, plan: Json) -> str:
-    """A run that finished under an earlier command had that command's time limit."""
-    limit = plan.get("time_limit")
-    over = limit and _seconds_spent(folder) > (1 + SLACK) * limit + 1  # and a second to exit
-    return f"had more time than the limit of {limit:g} s" if over else ""
-
-
-def unequal_budgets(out: Path, row: Json, planned: list[Json], plan: Json) -> list[str]:
-    faults = defaultdict(list)
-    for job, run in zip(planned, row["runs"], strict=True):
-        if run["status"] == "finished":
-            folder = out / job["folder"]
-            fault = "" if row["uses_demos"] else budget_fault(folder, run, plan)
-            if fault := fault or time_fault(folder, plan):
-                faults[fault].append(run)
-    lines = []
-    for fault, runs in faults.items():
-        seeds = ", ".join(str(run["seed"]) for run in runs)
-        steps = sorted(run["steps"] for run in runs)
-        ends = " to ".join(dict.fromkeys(f"{x:,}" for x in (steps[0], steps[-1])))
-        who = f"{row['entry']} on {row['env_id']}, seed {seeds}"
-        lines.append(f"Off budget: {who}, {fault}, and ended at step {ends}.")
-    return lines
 
 
 def plain(word: str) -> Any:
@@ -59,41 +22,93 @@ def plain(word: str) -> Any:
 
 def task_of(out: Path, job: Json) -> Json:
     """The settings of a run's env. Its own record also shows those from a policy or a default."""
-    given = {flag.replace("_", "-"): word for flag, word in pairwise(job.get("flags", ()))}
+    given = flag_values(job.get("flags", ()))
     saved = saved_flags(out / job["folder"] / "run")
-    return {
-        flag: saved.get(flag.replace("-", "_"), plain(given.get(f"--{flag}", "null"))) or None
-        for flag in TASK_FLAGS
-    }
+    task = {}
+    for flag in TASK_FLAGS:
+        value = saved.get(flag.replace("-", "_"), given.get(flag))
+        task[flag] = (plain(value) if isinstance(value, str) else value) or None
+    return task
 
 
-def differences(first: Json, second: Json) -> list[str]:
-    return [f"--{flag}" for flag in TASK_FLAGS if first[flag] != second[flag]]
+class Tasks:
+    """The forms in which the entries met each env."""
+
+    def __init__(self, out: Path, rows: list[Json], groups: list[list[Json]]) -> None:
+        self.forms: dict[str, dict[str, list[Json]]] = defaultdict(dict)
+        for row, planned in zip(rows, groups, strict=True):
+            forms = []
+            for job, run in zip(planned, row["runs"], strict=True):
+                if run["status"] == "finished" and (task := task_of(out, job)) not in forms:
+                    forms.append(task)
+            if forms:
+                self.forms[row["env_id"]][row["entry"]] = forms
+
+    def differences(self, env_id: str, first: str, second: str) -> list[str]:
+        tasks = [task for x in (first, second) for task in self.forms[env_id].get(x, ())]
+        return [f"--{x}" for x in TASK_FLAGS if any(task[x] != tasks[0][x] for task in tasks)]
+
+    def alike(self, env_id: str, first: str, second: str) -> bool:
+        return not self.differences(env_id, first, second)
+
+    def lines(self) -> list[str]:
+        """One for each entry whose env differs from that of the first entry with a result."""
+        lines = []
+        for env_id, entries in self.forms.items():
+            first = next(iter(entries))
+            for entry in entries:
+                if flags := " and ".join(self.differences(env_id, first, entry)):
+                    who = f"the runs of {first}" if entry == first else f"{first} and {entry}"
+                    differ = f"on {env_id}, {who} differ in {flags}"
+                    lines.append(f"Envs are not equal: {differ}, so they get no verdict.")
+        return lines
 
 
-def unequal_tasks(out: Path, rows: list[Json], groups: list[list[Json]]) -> list[str]:
-    """A line for each entry whose env differs from that of the first entry with a result."""
-    firsts: dict[str, tuple[str, Json]] = {}
-    lines = []
+def chosen_values(out: Path, planned: list[Json]) -> Json:
+    """The flags that nobody gave, and that the script still moved from its stated defaults."""
+    folders = (out / job["folder"] for job in planned)
+    folder = next((x for x in folders if saved_flags(x / "run")), None)
+    if not folder or not (folder / "script.py").exists():
+        return {}
+    defaults = json.loads(json.dumps(stated_defaults((folder / "script.py").read_bytes())))
+    given = {flag.removeprefix("no-") for flag in flag_values(planned[0].get("flags", ()))}
+    chosen = {}
+    for name, value in saved_flags(folder / "run").items():
+        flag = name.replace("_", "-")
+        if flag not in (*given, *SET_BY_HARNESS, "resume") and value != defaults.get(name, value):
+            chosen[name] = value
+    return chosen
+
+
+def departures(folder: Path, run: Json, plan: Json, is_clone: bool) -> list[str]:
+    """How a finished run departs from the plan, if it does."""
+    found = []
+    budget, limit = plan["total_timesteps"], plan.get("time_limit")
+    own = saved_flags(folder / "run").get("total_timesteps", budget)
+    if not is_clone and own != budget:
+        found.append(f"was resumed with a budget of {own:,} steps in place of {budget:,}")
+    elif not is_clone and abs(run["steps"] - budget) > SLACK * budget:
+        missed = "overran" if run["steps"] > budget else "fell short of"
+        found.append(f"{missed} its {budget:,} steps, and ended at step {run['steps']:,}")
+    # A run that finished under an earlier command had that command's time limit.
+    if limit and seconds_spent(folder) > (1 + SLACK) * limit + 1:
+        found.append(f"had more time than the limit of {limit:g} s")
+    if heritage := read_object(folder / "inherited.json"):
+        found.append(f"was trained, in whole or part, by version {heritage['version']}'s script")
+    if run["eval_episodes_cut"]:
+        cut = f"{run['eval_episodes_cut']} of its {plan['eval_episodes']} final episodes"
+        found.append(f"had {cut} cut short before they ended, so its return is not a whole one")
+    if run["draws"]:
+        found.append("draws its actions, which did clearly better than taking the likeliest")
+    return found
+
+
+def of_runs(out: Path, rows: list[Json], groups: list[list[Json]], plan: Json) -> list[str]:
+    """Takes the summary's rows, and for each of them its runs in the plan."""
+    seeds = defaultdict(list)
     for row, planned in zip(rows, groups, strict=True):
-        runs = zip(planned, row["runs"], strict=True)
-        tasks = [task_of(out, job) for job, run in runs if run["status"] == "finished"]
-        if not tasks:
-            continue
-        other, theirs = firsts.setdefault(row["env_id"], (row["entry"], tasks[0]))
-        flags = dict.fromkeys(flag for task in tasks for flag in differences(task, theirs))
-        if flags:
-            who = f"the runs of {other}" if other == row["entry"] else f"{other} and {row['entry']}"
-            lines.append(
-                f"Envs are not equal: on {row['env_id']}, {who} differ in {' and '.join(flags)}, "
-                "so their returns and verdicts may only show which task is easier."
-            )
-    return lines
-
-
-def caveats(out: Path, rows: list[Json], groups: list[list[Json]], plan: Json) -> list[str]:
-    """Takes the summary's rows, and for each its runs in the plan."""
-    lines = unequal_tasks(out, rows, groups)
-    for row, planned in zip(rows, groups, strict=True):
-        lines += unequal_budgets(out, row, planned, plan)
-    return lines
+        for job, run in zip(planned, row["runs"], strict=True):
+            if run["status"] == "finished":
+                for line in departures(out / job["folder"], run, plan, row["uses_demos"]):
+                    seeds[f"{row['entry']} on {row['env_id']}", line].append(str(run["seed"]))
+    return [f"{who}, seed {', '.join(which)}, {line}." for (who, line), which in seeds.items()]

@@ -2,100 +2,110 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from ..base.cli import require
 from ..base.files import Json
-from .logs import Log, keys_of, over_seeds
-from .plot import LOOK, figure_with_legend, styles_of
+from ..base.folders import Log
+from . import figures
+from .stats import interval, iqm
 
-FEW_POINTS = 30  # a curve with no more has each one marked
+COUNTERS = ("seconds", "sps", "episodes", "epoch")  # drawn only when they are asked for
+SCHEDULES = ("learning_rate", "epsilon")
+POINTS = 100  # on a line over seeds
 
 
-def chosen_keys(logs: list[Log], wanted: Sequence[str]) -> list[str]:
-    logged = keys_of(logs)
+@dataclass
+class Line:
+    env_id: str  # empty unless it is of a comparison
+    key: str
+    label: str
+    clock: str  # step or epoch
+    x: np.ndarray
+    y: np.ndarray
+    band: list | None = None
+
+    def rows(self) -> list[Json]:
+        """Its points, for a CSV file."""
+        names = ({"env_id": self.env_id} if self.env_id else {}) | {"label": self.label}
+        rows = []
+        for i, (x, y) in enumerate(zip(self.x.tolist(), self.y.tolist(), strict=True)):
+            ends = {"low": self.band[0][i], "high": self.band[1][i]} if self.band else {}
+            rows.append(names | {"key": self.key, self.clock: x, "value": y} | ends)
+        return rows
+
+
+def rank(key: str) -> tuple[bool, ...]:
+    """Returns come first, then losses, and schedules last."""
+    return key != "eval_return", "return" not in key, "loss" not in key, key in SCHEDULES
+
+
+def chosen_keys(logs: Sequence[Log], wanted: Sequence[str]) -> list[str]:
+    logged = sorted(dict.fromkeys(key for log in logs for key in log.keys), key=rank)
     require(logged, "nothing has been logged yet")
     for key in wanted:
         require(key in logged, f"--keys {key} is not logged: choose from {', '.join(logged)}")
-    return list(wanted or logged)
+    return list(dict.fromkeys(wanted)) or [x for x in logged if x not in COUNTERS] or logged
 
 
-def panels(titles: list[str], styles: dict[str, Json], columns: int) -> tuple[Figure, list[Axes]]:
-    rows = math.ceil(len(titles) / columns)
-    figure = figure_with_legend(0.3 + rows * (2.0 if columns > 3 else 2.7), styles)
-    found = [figure.add_subplot(rows, columns, place + 1) for place in range(len(titles))]
-    for axes, title in zip(found, titles, strict=True):
-        axes.set_title(title, loc="left", fontsize="medium")
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.grid(alpha=0.2)
-    return figure, found
+def series(log: Log, key: str) -> np.ndarray:
+    """The clock and the values, as two rows."""
+    return np.array(log.points(log.clock, key), float).reshape(-1, 2).T
 
 
-def draw(axes: Axes, x: np.ndarray, y: np.ndarray, style: Json) -> None:
-    every: Any = None if len(x) <= FEW_POINTS else len(x) // 5
-    axes.plot(x, y, markevery=every, linewidth=1.2, **style)
+def of_run(label: str, log: Log, key: str) -> Line:
+    x, y = series(log, key)
+    return Line("", key, label, log.clock, x, y)
 
 
-def finish(axes: Axes, key: str, logs: list[Log]) -> None:
-    values = np.concatenate([[], *(np.asarray(line.get_ydata()) for line in axes.lines)])
+def over_seeds(row: Json, logs: Sequence[Log], key: str) -> Line:
+    """A number's interquartile mean and its band, over the steps that all of the runs cover."""
+    line = Line(row["env_id"], key, row["entry"], "step", np.empty(0), np.empty(0))
+    runs = [points[:, np.isfinite(points[1])] for points in (series(log, key) for log in logs)]
+    runs = [points for points in runs if points.size]
+    if runs:
+        start, end = max(x[0] for x, _ in runs), min(x[-1] for x, _ in runs)
+        line.x = np.linspace(start, max(start, end), min(POINTS, max(len(x) for x, _ in runs)))
+        values = np.stack([np.interp(line.x, *points) for points in runs], axis=1)
+        line.y, line.band, line.clock = iqm(values), interval(values), logs[0].clock
+    return line
+
+
+def draw_panel(axes: Axes, lines: list[Line], styles: dict[str, Json]) -> None:
+    key = lines[0].key
+    for line in lines:
+        figures.draw_line(axes, line.x, line.y, line.band, styles[line.label])
+    values = np.concatenate([line.y for line in lines])
     values = values[np.isfinite(values)]
     if not values.size:
         axes.text(0.5, 0.5, "no value", transform=axes.transAxes, ha="center", color="grey")
-    elif "return" not in key and key != "learning_rate" and 0 < 1000 * values.min() < values.max():
+    elif "return" not in key and key not in SCHEDULES and 0 < 1000 * values.min() < values.max():
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")  # the default needs math text, which is off
         axes.minorticks_off()
-    axes.set_xlim(left=0)
-    axes.set_xlabel(" or ".join(sorted({log.clock for log in logs if key in log.keys})))
+    else:
+        figures.fit_to_lines(axes)
+    clocks = sorted({f"{line.clock}s" for line in lines if len(line.x)})
+    figures.count_axis(axes, " or ".join(clocks))
+    axes.set_title(lines[0].env_id)
+    axes.set_ylabel(key)
 
 
-def save(figure: Figure, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=100)
-
-
-@matplotlib.rc_context(LOOK)
-def plot_runs(runs: dict[str, Log], wanted: Sequence[str], path: Path) -> None:
-    logs = list(runs.values())
-    keys = chosen_keys(logs, wanted)
-    styles = styles_of([{"entry": label, "uses_demos": False} for label in runs])
-    figure, found = panels(keys, styles, columns=4 if len(keys) > 6 else min(3, len(keys)))
-    for axes, key in zip(found, keys, strict=True):
-        for label, log in runs.items():
-            x, y = log.series(key)
-            draw(axes, x, y, styles[label])
-        finish(axes, key, logs)
-    save(figure, path)
-
-
-@matplotlib.rc_context(LOOK)
-def plot_over_seeds(
-    rows: list[Json], logs: list[list[Log]], wanted: Sequence[str], path: Path
-) -> None:
-    """A panel for each env and number. logs holds the runs of each row of a summary."""
-    everything = [log for runs in logs for log in runs]
-    keys = chosen_keys(everything, wanted)
-    places = [(env, key) for env in dict.fromkeys(row["env_id"] for row in rows) for key in keys]
-    styles = styles_of(rows)
-    titles = [f"{key} on {env_id}" for env_id, key in places]
-    figure, found = panels(titles, styles, columns=min(3, len(keys)))
-    for axes, (env_id, key) in zip(found, places, strict=True):
-        for row, runs in zip(rows, logs, strict=True):
-            if row["env_id"] == env_id and (curve := over_seeds(runs, key)):
-                style = styles[row["entry"]]
-                draw(axes, curve["x"], curve["y"], style)
-                if curve["band"]:
-                    axes.fill_between(
-                        curve["x"], *curve["band"], color=style["color"], alpha=0.12, lw=0
-                    )
-        finish(axes, key, everything)
-    figure.supylabel("IQM over seeds, 95% band", fontsize="medium")
-    save(figure, path)
+@figures.look()
+def panels_figure(
+    lines: list[Line], styles: dict[str, Json], caption: str, size: figures.Size | None
+) -> Figure:
+    """A panel for each env and key."""
+    panels: dict[tuple[str, str], list[Line]] = {}
+    for line in lines:
+        panels.setdefault((line.env_id, line.key), []).append(line)
+    columns = 2 if len(panels) == 4 else 4 if len(panels) > 9 else min(3, len(panels))
+    natural = (min(10.0, 1.5 + 3 * columns), 0.3 + 2.1 * math.ceil(len(panels) / columns))
+    figure = figures.new_figure(natural, size, list(styles.values()), caption)
+    for axes, here in zip(figures.grid(figure, len(panels), columns), panels.values(), strict=True):
+        draw_panel(axes, here, styles)
+    return figure

@@ -1,84 +1,134 @@
-"""Statistics over seeds, after Agarwal et al., 2021 (https://arxiv.org/abs/2108.13264)."""
+"""Statistics over seeds, on plain arrays. A run that failed has the return -inf, and ranks last.
 
-from collections.abc import Callable, Sequence
+The interquartile mean and its stratified bootstrap are from Agarwal et al., 2021
+(https://arxiv.org/abs/2108.13264).
+"""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
-# With fewer seeds a 95% bootstrap interval misses the truth about a quarter of the time.
+Values = Sequence[float] | np.ndarray
+LEVEL = 0.05  # the share of reports on equal entries that may give any verdict
 ENOUGH_SEEDS = 5
+REDRAWS = 1000
+SHUFFLES = 2000
 
 
-def iqm(values: Sequence[float] | np.ndarray, axis: int = -1) -> np.ndarray:
-    """The interquartile mean: the mean without the lowest and the highest quarter."""
-    return stats.trim_mean(values, 0.25, axis=axis)
+def iqm(*envs: Values) -> np.ndarray:
+    """The interquartile mean over the last axis: the mean without the lowest and highest quarter.
 
-
-def chance_better(
-    a: Sequence[float] | np.ndarray, b: Sequence[float] | np.ndarray, axis: int = -1
-) -> np.ndarray:
-    """The probability that a run of a beats a run of b. A tie counts half."""
-    gaps = (
-        np.moveaxis(np.asarray(a), axis, -1)[..., None]
-        - np.moveaxis(np.asarray(b), axis, -1)[..., None, :]
-    )
-    return (np.sign(gaps).mean(axis=(-1, -2)) + 1) / 2
-
-
-def interval(statistic: Callable, *samples: Sequence[float] | np.ndarray) -> list | None:
-    """The 95% percentile bootstrap interval over the last axis, or None from a single seed."""
-    arrays = [np.asarray(sample, float) for sample in samples]
-    if min(array.shape[-1] for array in arrays) < 2:
-        return None
-    # The default method, BCa, gives NaN when all seeds tie.
-    result = stats.bootstrap(
-        arrays, statistic, n_resamples=2000, method="percentile", axis=-1, batch=200, rng=0
-    )
-    return [np.asarray(end).tolist() for end in result.confidence_interval]
-
-
-def verdict(a: Sequence[float], b: Sequence[float]) -> str:
-    """Whether a is better than b, by a permutation test of the ranks at the 5% level."""
-    if min(len(a), len(b)) < ENOUGH_SEEDS:
-        return "too few seeds to tell"
-    method = stats.PermutationMethod(n_resamples=2000, rng=0)
-    if stats.mannwhitneyu(a, b, method=method).pvalue >= 0.05:
-        return "no clear difference"
-    return "better" if chance_better(a, b) > 0.5 else "worse"
-
-
-def pooled_iqm(*envs: Sequence[float] | np.ndarray, axis: int = -1) -> np.ndarray:
-    """The interquartile mean of the scores of all envs. Given to interval, each env is a stratum.
-
-    Envs weigh the same even if some lost runs, so that failing on a hard env raises no score.
+    Several envs weigh the same even if some lack runs, so that losing a hard env's raises no score.
     """
-    arrays = [np.moveaxis(np.asarray(env, float), axis, -1) for env in envs]
-    scores = np.concatenate(arrays, axis=-1)
+    arrays = [np.asarray(env, float) for env in envs]
+    values = np.concatenate(arrays, axis=-1)
+    runs = values.shape[-1]
+    if len({array.shape[-1] for array in arrays}) == 1:
+        return np.sort(values)[..., runs // 4 : runs - runs // 4].mean(axis=-1)
     counts = np.array([array.shape[-1] for array in arrays])
-    order = scores.argsort(axis=-1)
+    order = values.argsort(axis=-1)
     weights = np.repeat(1 / (counts * len(counts)), counts)[order]
-    cut = counts.sum() // 4 / counts.sum()  # whole runs, as in iqm
+    cut = runs // 4 / runs
     reached = weights.cumsum(axis=-1)
     kept = reached.clip(cut, 1 - cut) - (reached - weights).clip(cut, 1 - cut)
-    return np.average(np.take_along_axis(scores, order, axis=-1), axis=-1, weights=kept)
+    return np.average(np.take_along_axis(values, order, axis=-1), axis=-1, weights=kept)
 
 
-def pooled_verdict(a: Sequence[Sequence[float]], b: Sequence[Sequence[float]]) -> str:
-    """Like verdict, from a list of runs per env. Runs change places only within their env."""
-    if min(map(len, [*a, *b])) < ENOUGH_SEEDS:
-        return "too few seeds to tell"
+def interval(*envs: Values) -> list | None:
+    """The 95% interval of iqm(*envs). None from one seed, or if failed runs leave it open below.
+
+    A percentile bootstrap is too narrow with few seeds. So its ends move out as those of a normal
+    interval do when it becomes Student's.
+    """
+    arrays = [np.asarray(env, float) for env in envs]
+    seeds = min(array.shape[-1] for array in arrays)
+    if seeds < 2:
+        return None
     rng = np.random.default_rng(0)
-    leads = np.zeros(10_000)  # of a over b: the first is the true one, and the others are by chance
-    for ours, theirs in zip(a, b, strict=True):
-        ranks = np.tile(stats.rankdata([*ours, *theirs]), (len(leads), 1))
-        ranks[1:] = rng.permuted(ranks[1:], axis=1)
-        leads += (ranks[:, : len(ours)].mean(axis=1) - ranks[0].mean()) / len(theirs)
-    if np.mean(abs(leads) >= abs(leads[0]) - 1e-9) >= 0.05:
-        return "no clear difference"
-    return "better" if leads[0] > 0 else "worse"
+    redrawn = [x[..., rng.integers(x.shape[-1], size=(REDRAWS, x.shape[-1]))] for x in arrays]
+    ends = np.quantile(iqm(*redrawn), [0.025, 0.975], axis=-1, method="nearest")
+    if not np.isfinite(ends).all():
+        return None
+    freedom = (seeds - 1) * max(1, len(arrays) / 2)  # the middle half of the envs decides it
+    widening = special.stdtrit(freedom, 0.975) / special.ndtri(0.975) * (seeds / (seeds - 1)) ** 0.5
+    centre = iqm(*arrays)
+    return (centre + widening * (ends - centre)).tolist()
 
 
 def median_or_none(values: Sequence[float | None]) -> float | None:
     """The median, where None stands for never. It is None unless most values are known."""
     median = np.median([np.inf if value is None else value for value in values] or [np.inf])
     return float(median) if np.isfinite(median) else None
+
+
+def chance_better(a: Values, b: Values) -> float:
+    """The probability that a run of a beats a run of b. A tie counts half."""
+    return float(np.greater.outer(a, b).mean() + np.equal.outer(a, b).mean() / 2)
+
+
+def standardized(entries: Sequence[Values]) -> list[np.ndarray]:
+    """The entries' returns on an env, in units of their spread, with failed runs far below all."""
+    values = np.concatenate(entries, dtype=float)
+    finished = values[np.isfinite(values)]
+    low, high = (finished.min(), finished.max()) if finished.size else (0, 0)
+    values = np.maximum(values, low - (high - low or abs(low) + 1))
+    values = (values - values.mean()) / (values.std() or 1)
+    return np.split(values, np.cumsum([len(entry) for entry in entries])[:-1])
+
+
+def shuffled_sums(entries: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    """Each entry's sum [SHUFFLES, entries]: first as it is, then with the runs dealt out anew."""
+    values = np.concatenate(entries)
+    starts = np.cumsum([0, *map(len, entries[:-1])])
+    parts = []
+    for _ in range(SHUFFLES // 200):  # in parts, to bound the memory
+        runs = rng.permuted(np.tile(values, (200, 1)), axis=1)
+        parts.append(np.add.reduceat(runs, starts, axis=1))
+    sums = np.concatenate(parts)
+    sums[0] = np.add.reduceat(values, starts)
+    return sums
+
+
+def entries_differ(envs: Sequence[Mapping[str, Values]]) -> bool:
+    """Whether any entry differs from any other, given their returns on each env.
+
+    It is an analysis of variance that shuffles the runs among the entries of each env, so it holds
+    its level whatever the returns' distribution. It looks for differences within the envs, and for
+    leads that add up over them, and goes by whichever is the rarer among the shuffles.
+    """
+    rng = np.random.default_rng(0)
+    within = np.zeros(SHUFFLES)
+    leads: dict[str, np.ndarray] = {}
+    for env in envs:
+        sizes = np.array([len(runs) for runs in env.values()])
+        sums = shuffled_sums(standardized(list(env.values())), rng) / np.sqrt(sizes)
+        explained = (sums**2).sum(axis=1) / sizes.sum()
+        within -= sizes.sum() * np.log(1 + 1e-6 - explained)  # the likelihood ratio
+        for entry, column in zip(env, sums.T, strict=True):
+            leads[entry] = leads.get(entry, 0) + column
+    across = np.square(list(leads.values())).sum(axis=0)
+    ranks = [np.searchsorted(np.sort(x), x - 1e-6) for x in (within, across)]
+    evidence = np.maximum(*ranks)
+    p_value = np.mean(evidence >= evidence[0])
+    return bool(p_value < 0.8 * LEVEL)  # with room for the chance in the shuffles themselves
+
+
+def welch(envs: Sequence[Sequence[np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """For each two entries, the first's lead summed over the envs, and its two-sided p-value."""
+    means = np.array([[entry.mean() for entry in entries] for entries in envs]).sum(axis=0)
+    sizes = np.array([[len(entry) for entry in entries] for entries in envs])
+    errors = np.array([[entry.var(ddof=1) for entry in entries] for entries in envs]) / sizes
+    errors += 1e-18  # all seeds may tie
+    variance = np.add.outer(errors.sum(axis=0), errors.sum(axis=0))
+    doubt = (errors**2 / (sizes - 1)).sum(axis=0)
+    freedom = variance**2 / np.add.outer(doubt, doubt)
+    lead = np.subtract.outer(means, means)
+    return lead, 2 * special.stdtr(freedom, -abs(lead) / np.sqrt(variance))
+
+
+def holm(p_values: Values) -> np.ndarray:
+    """Which p-values stand when all are tested at once, by Holm's rule."""
+    order = np.argsort(p_values)
+    passes = np.asarray(p_values)[order] * np.arange(len(order), 0, -1) < LEVEL
+    return np.logical_and.accumulate(passes)[order.argsort()]

@@ -1,33 +1,29 @@
-"""All that the harness assumes of a script. docs/benchmarks.md states it for their authors.
+"""Finds a script, and holds all that the harness assumes of one as a process.
 
-What execute.py takes from here travels to clusters, so it uses only the standard library.
+docs/benchmarks.md states the same contract for the authors of scripts.
 """
 
 import ast
 import errno
 import importlib
 import io
-import json
 import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 from unittest.mock import patch
-
-import tyro
 
 from .cli import require
 from .files import Json
 from .modules import beside, module_name, neighbours
 
 ROOT = Path(__file__).resolve().parents[2]
-
-
 SCRIPTS = ("dqn", "double_dqn", "dueling_noisy_dqn", "reinforce", "vpg", "ppo", "bc")
 
 
@@ -54,7 +50,27 @@ def import_script(name: str) -> ModuleType:
 SET_BY_HARNESS = ("env-id", "seed", "total-timesteps", "eval-every", "eval-episodes", "run-dir")
 NOT_TRAINING = ("resume", "evaluate")
 TASK_FLAGS = ("env-kwargs", "eval-env-kwargs", "max-episode-steps")  # they change what is measured
-ENV_FLAGS = ("--env-kwargs", "--eval-env-kwargs", "--max-episode-steps", "--vector-mode")
+
+
+def flag_values(words: Sequence[str]) -> dict[str, str]:
+    """For each flag among the words, by its name without the leading dashes, the next word."""
+    pairs = pairwise([*words, ""])
+    return {flag[2:].replace("_", "-"): word for flag, word in pairs if flag.startswith("--")}
+
+
+def env_flags(words: Sequence[str]) -> list[str]:
+    """Those of the words that change the env: flags, each followed by its value."""
+    flags = []
+    for name, value in flag_values(words).items():
+        if name in (*TASK_FLAGS, "vector-mode"):
+            flags += [f"--{name}", value]
+    return flags
+
+
+def resume_flags(run: Path, words: Sequence[str]) -> list[str]:
+    """The command line that goes on from a run's checkpoint. Its data may have moved."""
+    demos = flag_values(words).get("demos")
+    return ["--resume", str(run), *(["--demos", demos] if demos else [])]
 
 
 @lru_cache(maxsize=32)
@@ -77,69 +93,47 @@ def load(script: Path, source: bytes) -> tuple[ModuleType, BaseException | None]
     return module, None
 
 
-def flags_of(script: Path, source: bytes) -> set[str]:
+def flags_of(script: Path, source: bytes) -> list[str]:
     """The fields of the script's Args, as flags are spelled. Without an Args it is not imported."""
     kind: Any = getattr(load(script, source)[0], "Args", None) if b"Args" in source else None
-    return {field.name.replace("_", "-") for field in fields(kind)} if is_dataclass(kind) else set()
+    return [field.name.replace("_", "-") for field in fields(kind)] if is_dataclass(kind) else []
 
 
-def clones(script: Path, source: bytes, given: Sequence[str]) -> bool:
+def is_clone(script: Path, source: bytes, words: Sequence[str]) -> bool:
     """Whether it learns from demonstrations alone: its Args has demos, and no budget of steps."""
     texts = [source, *(path.read_bytes() for path in neighbours(script, source))]
-    if "--demos" not in given and not any(b"demos" in text for text in texts):
+    if "--demos" not in words and not any(b"demos" in text for text in texts):
         return False  # which saves most comparisons an import of torch
     flags = flags_of(script, source)
     return "demos" in flags and "total-timesteps" not in flags
 
 
+def statements(source: bytes) -> list[ast.stmt]:
+    with suppress(SyntaxError, ValueError):  # its run will show the error
+        return ast.parse(source).body
+    return []
+
+
 def algorithm_of(source: bytes) -> str:
-    """Its ALGORITHM, by which presets are found. Reading it needs no import."""
-    with suppress(SyntaxError, ValueError):
-        for statement in ast.parse(source).body:
-            match statement:
-                case ast.Assign([ast.Name("ALGORITHM")], ast.Constant(str(name))):
-                    return name
+    """Its ALGORITHM, by which presets are found, read without running the script."""
+    for statement in statements(source):
+        match statement:
+            case ast.Assign([ast.Name("ALGORITHM")], ast.Constant(str(name))):
+                return name
     return ""
 
 
-def parse(module: ModuleType, words: Sequence[str]) -> Any:
-    """The Args that the script makes of these words. It exits, or raises, on those it refuses."""
-    if hasattr(module, "ALGORITHM") and hasattr(module, "parse_args"):
-        return module.parse_args(words)  # which may take defaults from a policy
-    return tyro.cli(module.Args, args=words)
-
-
-def resume_flags(run: Path, flags: Sequence[str]) -> list[str]:
-    """The command line that goes on with a run, or none if it has no checkpoint."""
-    if not (run / "checkpoint.pt").exists():
-        return []
-    demos = [i for i, word in enumerate(flags) if word == "--demos"]  # they may have moved
-    return ["--resume", str(run), *(flags[demos[-1] : demos[-1] + 2] if demos else [])]
-
-
-# --- Its files ------------------------------------------------------------------------------------
-
-
-def has_result(run: Path) -> bool:
-    return (run / "result.json").exists()
-
-
-def read_result(run: Path) -> tuple[int, float, float]:
-    """The steps, the training seconds and the return at the end."""
-    result = json.loads((run / "result.json").read_text())
-    return result["steps"], result["train_seconds"], float(result["eval_return_mean"])
-
-
-def evaluations(lines: Sequence[str]) -> list[Json]:
-    """Those rows of metrics.jsonl that hold an evaluation."""
-    return [row for row in map(json.loads, lines) if "eval_return" in row]
-
-
-def saved_flags(run: Path) -> Json:
-    """The flags that the run really had, by their fields' names, if it saved them."""
-    with suppress(OSError, ValueError, TypeError):
-        return dict(json.loads((run / "args.json").read_text()))
-    return {}
+@lru_cache(maxsize=32)
+def stated_defaults(source: bytes) -> Json:
+    """The defaults that its Args states as plain values, read without running the script."""
+    classes = [x for x in statements(source) if isinstance(x, ast.ClassDef) and x.name == "Args"]
+    defaults = {}
+    for statement in classes[0].body if classes else ():
+        match statement:
+            case ast.AnnAssign(target=ast.Name(name), value=ast.expr() as value):
+                with suppress(ValueError):
+                    defaults[name] = ast.literal_eval(value)
+    return defaults
 
 
 # --- Its end --------------------------------------------------------------------------------------
@@ -147,7 +141,7 @@ def saved_flags(run: Path) -> Json:
 CANNOT_PAIR = "needs discrete actions"  # how a script refuses an env's actions
 KILLED = "it was killed, perhaps for lack of memory"
 TOO_LARGE = "a file reached its size limit"
-# By number, since Windows names few of them.
+# By number, since Windows names few signals.
 STOPS = {
     1: "it was stopped by SIGHUP",
     2: "it was stopped by SIGINT",
@@ -163,13 +157,24 @@ NO_ROOM = {
 }
 
 
-def outside_cause(returncode: int, last_line: str) -> str:
-    """Why a process ended, if it was by no fault of its own."""
-    number = -returncode if returncode < 0 else returncode - 128
-    causes = (cause for code, cause in NO_ROOM.items() if os.strerror(code) in last_line)
-    return STOPS.get(number) or next(causes, "")
+def cause_in(output: str) -> str:
+    """The last line, unless it is tyro's pointer to --help, which follows its message."""
+    lines = output.strip().splitlines() or [""]
+    if "--help" not in "".join(lines[-2:]):
+        return lines[-1]
+    bare = [line.strip(" │╭╮╰╯─-") for line in lines]
+    return " ".join([line for line in bare if line][1:3])
 
 
-def refusal(returncode: int, last_line: str) -> str:
-    """The script's words, if it said that it cannot take the env."""
-    return last_line.removeprefix("error: ") if returncode and CANNOT_PAIR in last_line else ""
+def ending(returncode: int, output: str) -> tuple[str, str]:
+    """The status of a process that gave no result, and the reason. Only its own fault fails it."""
+    cause = cause_in(output)
+    signal_number = -returncode if returncode < 0 else returncode - 128
+    if signal_number in STOPS:
+        return "unfinished", STOPS[signal_number]
+    for code, reason in NO_ROOM.items():
+        if os.strerror(code) in cause:
+            return "unfinished", reason
+    if returncode and CANNOT_PAIR in cause:
+        return "skipped", cause.removeprefix("error: ")
+    return "failed", f"exit {returncode}: {cause}"

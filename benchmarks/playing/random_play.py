@@ -1,20 +1,16 @@
 """Measures the return of random play, which is the zero of an env's score."""
 
-import json
 import math
 from collections.abc import Sequence
 from contextlib import closing
 from functools import reduce
 from operator import getitem
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from ..base.files import write_json
 from ..base.script import import_script
-from ..running.jobs import _edited_since_import, _env_modules, fingerprint, slug
 
 EPISODES = 100
 STEPS = 30_000  # after this many, no new episode starts
@@ -63,25 +59,3 @@ def random_return(env_id: str, env_flags: Sequence[str] = ()) -> float:
                 steps += 1
             episodes += 1
     return total / episodes
-
-
-def random_play(
-    out: Path, env_id: str, env_flags: Sequence[str], files: Sequence[Path]
-) -> dict[str, Any]:
-    """Its return, measured once for a results folder, or else the reason why it has none."""
-    text = json.dumps([env_id, *env_flags]).encode()
-    inputs = [*_env_modules(env_id), *files]
-    digest = fingerprint(text, inputs)
-    path = out / "random" / f"{slug(env_id)}-{digest}.json"
-    if not path.exists():
-        try:
-            measured = random_return(env_id, env_flags)
-        except (Exception, SystemExit) as error:  # a broken env costs its own score alone
-            return {"return": None, "reason": f"random play failed: {error!r}"}
-        if not math.isfinite(measured):
-            return {"return": None, "reason": f"random play returned {measured}"}
-        if _edited_since_import(env_id) or fingerprint(text, inputs) != digest:
-            return {"return": None, "reason": "its files changed after the command began"}
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_json(path, {"return": measured})
-    return json.loads(path.read_text())

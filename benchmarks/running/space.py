@@ -1,19 +1,22 @@
 """Reads the flags that a search may vary, and checks them against the script's own Args."""
 
 import io
+import json
 import math
 import shlex
 from collections.abc import Sequence
 from contextlib import redirect_stderr
-from dataclasses import dataclass, fields, is_dataclass
 from difflib import get_close_matches
 from itertools import product
 from typing import Any
 
-from ..base import script as _contract
+import tyro
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+
+from ..base import script
 from ..base.cli import UsageError, require
-from .execute import cause_in
-from .jobs import SET_BY_HARNESS, Entry
+from ..base.files import Json
+from .entries import Entry, require_no_secret
 
 # A script's usual space is those of these flags that it has.
 USUAL = {
@@ -33,92 +36,66 @@ USUAL = {
     "weight-decay": "1e-4:1:log",
 }
 # These would change what is measured, and not how well it is learned.
-FIXED = (*SET_BY_HARNESS, *_contract.NOT_TRAINING, *_contract.TASK_FLAGS)
+FIXED = (*script.SET_BY_HARNESS, *script.NOT_TRAINING, *script.TASK_FLAGS)
 
 
-@dataclass(frozen=True)
-class Choice:
-    flag: str
-    options: tuple[str, ...]
-
-    def words(self, value: str) -> list[str]:
-        switches = {"true": f"--{self.flag}", "false": f"--no-{self.flag}"}
-        if value.lower() in switches:
-            return [switches[value.lower()]]
-        return [f"--{self.flag}", *value.split()]
-
-    def suggest(self, trial: Any) -> list[str]:
-        return self.words(trial.suggest_categorical(self.flag, self.options))
+def option_words(flag: str, option: str) -> list[str]:
+    switches = {"true": [f"--{flag}"], "false": [f"--no-{flag}"]}
+    return switches.get(option.lower(), [f"--{flag}", *option.split()])
 
 
-@dataclass(frozen=True)
-class Range:
-    flag: str
-    low: float
-    high: float
-    log: bool
-    whole: bool
-
-    def suggest(self, trial: Any) -> list[str]:
-        if self.whole:
-            count = trial.suggest_int(self.flag, int(self.low), int(self.high), log=self.log)
-            return [f"--{self.flag}", str(count)]
-        value = trial.suggest_float(self.flag, self.low, self.high, log=self.log)
-        # Three digits beyond those that both ends share, so that the flag is short to paste.
-        size = max(abs(self.low), abs(self.high))
-        digits = 3 + max(0, round(math.log10(size / (self.high - self.low))))
-        rounded = float(f"{value:.{digits}g}")
-        return [f"--{self.flag}", str(min(max(rounded, self.low), self.high))]
-
-
-def args_class(entry: Entry) -> Any:
-    module, error = _contract.load(entry.path, entry.source)
-    require(not error, f"--algo {entry.label} cannot be imported: {error!r}")
-    kind: Any = getattr(module, "Args", None)
-    require(is_dataclass(kind), f"--algo {entry.label} has no dataclass Args to read flags from")
-    return kind
+def rounded(value: float, span: FloatDistribution) -> float:
+    """To three digits beyond those that both ends share, so that the flag is short to paste."""
+    size = max(abs(span.low), abs(span.high))
+    digits = 3 + max(0, round(math.log10(size / (span.high - span.low))))
+    return min(max(float(f"{value:.{digits}g}"), span.low), span.high)
 
 
 class Space:
-    """The dimensions of a search, and the script's defaults where they lie within them."""
+    """For each flag to vary, an Optuna distribution. budget holds the flags that all trials get."""
 
-    def __init__(self, entry: Entry, search: Sequence[str], *, budget: Sequence[str] = ()) -> None:
+    def __init__(self, entry: Entry, search: Sequence[str], budget: Sequence[str] = ()) -> None:
         self.entry = entry
-        self._budget = budget  # its flags, which a script's defaults may follow
-        self.kind = args_class(entry)
-        self.known = [field.name.replace("_", "-") for field in fields(self.kind)]
-        given = [word.replace("_", "-") for word in entry.flags if word.startswith("--")]
-        self.given = {word.removeprefix("--").removeprefix("no-") for word in given}
+        self.budget = budget
+        self.module, error = script.load(entry.path, entry.source)
+        require(not error, f"--algo {entry.label} cannot be imported: {error!r}")
+        self.known = script.flags_of(entry.path, entry.source)
+        require(self.known, f"--algo {entry.label} has no dataclass Args to read flags from")
+        self.given = {flag.removeprefix("no-") for flag in script.flag_values(entry.flags)}
         self.base = self.parse([], f"--algo {entry.label}")
-        self.defaults: dict[str, Any] = {}
-        self.dimensions = [self.read(text) for text in search or self.usual()]
-        flags = [dimension.flag for dimension in self.dimensions]
-        require(flags, f"{entry.label} has none of the usual flags to vary: name some in --search")
-        require(len(flags) == len(set(flags)), "--search must name each flag once")
+        texts = search or self.usual()
+        require(texts, f"{entry.label} has none of the usual flags to vary: name some in --search")
+        self.distributions: dict[str, Any] = dict(map(self.read, texts))
+        require(len(self.distributions) == len(texts), "--search must name each flag once")
 
     def usual(self) -> list[str]:
         flags = set(self.known) - self.given
         if "sigma0" in self.known:  # noisy layers explore in place of epsilon
             flags.discard("exploration-fraction")
-        if self.entry.clones:  # its envs only evaluate
+        if self.entry.is_clone:  # its envs only evaluate
             flags.discard("num-envs")
         return [f"{flag}={values}" for flag, values in USUAL.items() if flag in flags]
 
     def parse(self, words: list[str], blamed: str) -> Any:
         """The Args that the script would get, so that it is the judge of its own flags."""
-        module = _contract.load(self.entry.path, self.entry.source)[0]
+        words = [*self.budget, *self.entry.flags, *words]
         with redirect_stderr(io.StringIO()) as errors:
             try:
-                return _contract.parse(module, [*self._budget, *self.entry.flags, *words])
+                if hasattr(self.module, "ALGORITHM") and hasattr(self.module, "parse_args"):
+                    return self.module.parse_args(words)
+                return tyro.cli(self.module.Args, args=words)
             except ValueError as error:
                 raise UsageError(f"{blamed}: {error}") from error
             except SystemExit as error:
-                cause = cause_in(errors.getvalue().strip().splitlines() or ["refused"])
-                raise UsageError(f"{blamed}: {cause}") from error
+                raise UsageError(f"{blamed}: {script.cause_in(errors.getvalue())}") from error
 
-    def read(self, text: str) -> Choice | Range:
+    def value_of(self, flag: str, option: str, blamed: str = "") -> Any:
+        return getattr(self.parse(option_words(flag, option), blamed), flag.replace("-", "_"))
+
+    def read(self, text: str) -> tuple[str, Any]:
         name, _, values = text.partition("=")
         flag = name.replace("_", "-")
+        require_no_secret([f"--{flag}"])
         blamed = f"--search {text}"
         require(values, f"{blamed}: write FLAG=A,B,C or FLAG=LOW:HIGH or FLAG=LOW:HIGH:log")
         require(flag not in FIXED, f"{blamed}: that flag is the same for every trial")
@@ -127,19 +104,15 @@ class Space:
         others = ", ".join(get_close_matches(flag, free) or free)
         require(flag in self.known, f"{blamed}: the script has no such flag, but it has {others}")
         if ":" in values:
-            return self.read_range(flag, values, blamed)
-        return self.read_choice(flag, values, blamed)
-
-    def read_choice(self, flag: str, values: str, blamed: str) -> Choice:
-        choice = Choice(flag, tuple(option.strip() for option in values.split(",")))
-        distinct = all(choice.options) and len(set(choice.options)) == len(choice.options)
+            return flag, self.read_range(flag, values, blamed)
+        options = [option.strip() for option in values.split(",")]
+        distinct = all(options) and len(set(options)) == len(options)
         require(distinct, f"{blamed}: a value is empty or repeated")
-        for option in choice.options:
-            if self.parse(choice.words(option), blamed) == self.base:
-                self.defaults[flag] = option
-        return choice
+        for option in options:
+            self.value_of(flag, option, blamed)
+        return flag, CategoricalDistribution(options)
 
-    def read_range(self, flag: str, values: str, blamed: str) -> Range:
+    def read_range(self, flag: str, values: str, blamed: str) -> Any:
         log = values.endswith(":log")
         try:
             low, high = map(float, values.removesuffix(":log").split(":"))
@@ -147,33 +120,51 @@ class Space:
             raise UsageError(f"{blamed}: a range is LOW:HIGH or LOW:HIGH:log") from error
         require(-math.inf < low < high < math.inf, f"{blamed}: LOW must be below HIGH, both finite")
         require(low > 0 or not log, f"{blamed}: a log range must start above 0")
-        name = flag.replace("-", "_")
         for end in (low, high):
-            word = str(int(end) if end.is_integer() else end)
-            value = getattr(self.parse([f"--{flag}", word], blamed), name)
+            value = self.value_of(flag, str(int(end) if end.is_integer() else end), blamed)
             require(isinstance(value, int | float), f"{blamed}: list its values, as in A,B,C")
-        default = getattr(self.base, name)
-        if default is not None and low <= default <= high:
-            self.defaults[flag] = default
-        return Range(flag, low, high, log, whole=isinstance(value, int))
+        if isinstance(value, int):
+            return IntDistribution(int(low), int(high), log=log)
+        return FloatDistribution(low, high, log=log)
 
-    def grid(self, most: int) -> list[dict[str, str]]:
+    def described(self) -> list[Json]:
+        """As a study keeps it among its settings."""
+        described: list[Json] = []
+        for flag, x in self.distributions.items():
+            if isinstance(x, CategoricalDistribution):
+                described.append({"flag": flag, "options": x.choices})
+            else:
+                span = {"flag": flag, "low": x.low, "high": x.high, "log": x.log}
+                described.append(span | {"whole": isinstance(x, IntDistribution)})
+        return described
+
+    def defaults(self, saved: Json) -> Json:
+        """The defaults that lie in the space. Those that a run saved go before those of Args."""
+        point = {}
+        for flag, x in self.distributions.items():
+            name = flag.replace("-", "_")
+            default = saved.get(name, getattr(self.base, name))
+            if isinstance(x, CategoricalDistribution):
+                for option in map(str, x.choices):
+                    value = self.value_of(flag, option)
+                    if default in (value, json.loads(json.dumps(value, default=str))):
+                        point[flag] = option
+            elif default is not None and x.low <= default <= x.high:
+                point[flag] = default
+        return point
+
+    def grid(self, defaults: Json, most: int) -> list[Json]:
         """Every point but the defaults, if there are no ranges and at most so many."""
-        choices = [x for x in self.dimensions if isinstance(x, Choice)]
-        size = math.prod(len(choice.options) for choice in choices)
-        size -= len(self.defaults) == len(choices)
-        if choices != self.dimensions or size > most:
+        lists = [getattr(x, "choices", ()) for x in self.distributions.values()]
+        size = math.prod(map(len, lists)) - (len(defaults) == len(lists))
+        if not all(lists) or size > most:
             return []
-        points = product(*([(x.flag, option) for option in x.options] for x in choices))
-        return [point for point in map(dict, points) if point != self.defaults]
+        points = (dict(zip(self.distributions, values, strict=True)) for values in product(*lists))
+        return [point for point in points if point != defaults]
 
-    def suggest(self, trial: Any) -> str:
-        """The trial's flags. The first trial has none, as it runs the defaults."""
-        if trial.number == 0:
-            for dimension in self.dimensions:
-                if dimension.flag in self.defaults:
-                    dimension.suggest(trial)  # so that the sampler learns from it too
-            return ""
-        return shlex.join(
-            word for dimension in self.dimensions for word in dimension.suggest(trial)
-        )
+    def flags(self, point: Json) -> str:
+        words = []
+        for flag, x in self.distributions.items():
+            value = rounded(point[flag], x) if isinstance(x, FloatDistribution) else point[flag]
+            words += option_words(flag, str(value))
+        return shlex.join(words)

@@ -7,8 +7,8 @@ from contextlib import redirect_stdout
 from itertools import product
 
 import numpy as np
+from scipy.stats import trim_mean
 
-from ..analysis.stats import iqm
 from ..base.files import Json
 from ..base.script import import_script
 
@@ -53,7 +53,8 @@ def measure(seeds: Sequence[int]) -> list[Json]:
 def table_rows(cases: list[Json]) -> list[list[str]]:
     rows = [["algorithm", "env", "steps", "ours", "SB3"]]
     for case in cases:
-        returns = [iqm([run["return"] for run in case[side]]) for side in ("ours", "SB3")]
+        sides = ([run["return"] for run in case[side]] for side in ("ours", "SB3"))
+        returns = [trim_mean(side, 0.25) for side in sides]  # the interquartile mean
         label = [case["algorithm"], case["env_id"], f"{case['budget']:,}"]
         rows.append([*label, *(f"{value:.0f}" for value in returns)])
     return rows

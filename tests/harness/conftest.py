@@ -3,13 +3,13 @@ from pathlib import Path
 import pytest
 from stand_ins import MY_ENV
 
-from benchmarks.running import checks as _checks
+from benchmarks.running import ask
 
 
 @pytest.fixture(autouse=True)
 def checks(monkeypatch):
     """Saves each compare and tune a process. test_checked_envs.py has the real checks."""
-    monkeypatch.setattr(_checks, "findings_apart", lambda *_: [])
+    monkeypatch.setattr(ask, "findings_in", lambda *_: [])
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from scripts import spy
 from stand_ins import BRIEF, entries, toy_line, write_toy
 
 from benchmarks import compare, tune
-from benchmarks.running import checks as _checks
+from benchmarks.running import ask
 
 STUCK = """
 import gymnasium as gym
@@ -32,7 +32,7 @@ def checks(sandbox, monkeypatch):
     source = Path("toy.py").read_text()
     Path("toy.py").write_text(source.replace("    x: ", "    env_kwargs: str = ''\n    x: "))
     Path("stuck_env.py").write_text(STUCK)
-    yield spy(monkeypatch, _checks, "findings_apart")
+    yield spy(monkeypatch, ask, "call")
     sys.modules.pop("stuck_env", None)
 
 
@@ -63,7 +63,8 @@ def test_a_search_and_its_final_comparison_share_one_check(checks, capsys):
 def test_a_check_that_was_cut_short_is_tried_again(monkeypatch, capsys):
     line = [*toy_line("toy.py"), "--env-ids", ENV_ID]
     with monkeypatch.context() as patch:
-        patch.setattr(_checks, "findings_apart", lambda *_: None)
+        patch.setattr(ask, "CHECK_SECONDS", 0)
         assert compare.main(line) == 0
+    assert "no width" not in capsys.readouterr().out
     assert compare.main(line) == 0
     assert "no width" in capsys.readouterr().out

@@ -2,16 +2,15 @@
 
 import json
 import os
-import threading
 from pathlib import Path
 
 import pytest
 from scripts import refusal
-from stand_ins import BRIEF, entries, outcomes, toy_line, write_toy
+from stand_ins import BRIEF, entries, outcomes, planned, toy_line, write_toy
 
 from benchmarks import compare, report, tune
-from benchmarks.running.jobs import Entry
-from benchmarks.running.runners import run_locally
+from benchmarks.running.entries import Entry
+from benchmarks.running.runner import Runner
 
 MORE_FLAGS = """
     env_kwargs: str = "{}"
@@ -35,7 +34,7 @@ def caveats():
 
 def test_a_learner_with_a_demos_field_gets_the_budget():
     edit("    x: ", "    demos: str = ''\n    x: ")
-    (job,), experts = compare.plan(compare.Args(algos=("toy.py",), seeds=1, total_timesteps=77))
+    (job,), experts = planned(algos=("toy.py",), seeds=1, total_timesteps=77)
     assert "77" in job.flags and not experts
 
 
@@ -48,7 +47,7 @@ def test_a_clone_is_known_by_its_args_however_they_are_written(monkeypatch):
         "tyro.cli(Args)\n"  # with no main guard
         "open('trained', 'w')\n"
     )
-    assert Entry.parse("mine.py").clones
+    assert Entry.parse("mine.py").is_clone
     assert "LEAK" not in os.environ and not Path("trained").exists()
 
 
@@ -69,12 +68,13 @@ def test_a_run_that_timed_out_gets_no_fresh_clock():
 
 def test_a_resumed_run_gets_only_the_time_that_it_has_left():
     Path("slow.py").write_text("import time; time.sleep(30); open('woke', 'w')")
-    (job,), _ = compare.plan(compare.Args(algos=("slow.py",), seeds=1, out=Path("out")))
+    (job,), _ = planned(algos=("slow.py",), seeds=1, out=Path("out"))
     job.prepare()
     (job.folder / "run").mkdir()
     (job.folder / "run/checkpoint.pt").touch()
     (job.folder / "seconds.txt").write_text("999.8")
-    list(run_locally([job], 1000, threading.Event(), 1))
+    with Runner(1, time_limit=1000) as runner:
+        runner.run_all([job])
     assert outcomes()[0]["status"] == "timed out" and not Path("woke").exists()
 
 
@@ -84,6 +84,7 @@ def test_a_resumed_run_gets_only_the_time_that_it_has_left():
     [
         ("args.json", {"total_timesteps": 400}, "resumed with a budget of 400 steps"),
         ("result.json", {"steps": 400}, "overran its 4 steps, and ended at step 400"),
+        ("result.json", {"eval_episodes_cut": 3}, "3 of its 20 final episodes cut short"),
         ("result.json", {"steps": 2}, "fell short of its 4 steps"),
     ],
 )
@@ -107,6 +108,8 @@ def test_entries_on_other_envs_are_named(capsys):
     assert "and toy.py differ in --env-kwargs," in first
     assert "differ in --max-episode-steps," in second
     assert first in capsys.readouterr().out
+    verdicts = [x["verdict"] for x in json.loads(Path("out/summary.json").read_text())["pairs"]]
+    assert verdicts == ["too few seeds to tell"] + ["unequal envs"] * 5
 
 
 @pytest.mark.slow
@@ -120,7 +123,7 @@ def test_an_env_that_came_from_a_policy_or_a_default_is_named():
 
 def test_env_kwargs_reach_every_entry_and_its_expert():
     algos = ("toy.py", """toy.py --env-kwargs '{"b": 3}'""", "bc")
-    jobs, experts = compare.plan(compare.Args(algos=algos, seeds=1, env_kwargs='{"a": 1, "b": 2}'))
+    jobs, experts = planned(algos=algos, seeds=1, env_kwargs='{"a": 1, "b": 2}')
     last = [dict(zip(x.flags, x.flags[1:], strict=False)) for x in (*jobs, *experts.values())]
     kwargs = [json.loads(flags["--env-kwargs"]) for flags in last]
     assert kwargs == [{"a": 1, "b": b} for b in (2, 3, 2, 2)]

@@ -1,20 +1,20 @@
-"""A run reads the files after which its folder is named, and finds modules as it does alone."""
+"""A run is reused just as long as the files that it read are unchanged."""
 
 import json
 import pickle
+import shutil
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
-from scripts import alive, python, refusal, wait_until
-from stand_ins import BRIEF, entries, held, start, start_cluster, toy_line, write_toy
+from scripts import ROOT, alive, python, refusal, spy, wait_until
+from stand_ins import BRIEF, entries, held, planned, start, start_cluster, toy_line, write_toy
 
-from benchmarks import compare, tune
+from benchmarks import compare, probes, tune
 from benchmarks.base.script import import_script
-from benchmarks.playing.random_play import random_play
-from benchmarks.running import jobs
+from benchmarks.running import ask
+from benchmarks.running.runner import Runner
 
 ENV = 'import gymnasium\ngymnasium.register("Prize-v0", "none:None")\nPRIZE = {}\n'
 
@@ -45,30 +45,33 @@ def returns():
 INPUTS = {
     "env": ("prize_env.py", "", "", ["--env-ids", "prize_env:Prize-v0"]),
     "files": ("prize.txt", "", "", ["--files", "prize.txt"]),
+    "data": ("prize.txt", "", "", []),
     "flag": ("prize.txt", "", " --resume-like prize.txt", []),
     "neighbour": ("knobs.py", "import knobs\n", "", []),
 }
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 @pytest.mark.parametrize("kind", INPUTS)
 def test_runs_that_met_an_edited_input_are_not_kept(kind, capsys):
     name, top, flags, line = INPUTS[kind]
     Path(name).write_text(ENV.format(1))
     Path("edit").touch()
-    edit = f"Path('edit').exists() and Path({name!r}).write_text({ENV.format(100)!r})"
+    Path("new").write_text(ENV.format(100))
+    edit = f"Path({name!r}).read_text(); Path('edit').exists() and os.system('cp new {name}')"
     write_script("mine.py", f"int(Path({name!r}).read_text().split()[-1])", top, edit)
     source = Path("mine.py").read_text()
     Path("mine.py").write_text(source.replace("    x: ", "    resume_like: str = ''\n    x: "))
-    line = [*toy_line("mine.py" + flags), "--seeds", "2", *line]
+    line = [*toy_line("mine.py" + flags), *line]
     assert compare.main(line) == 1
-    assert returns() == [None, None]
+    assert returns() == [None]
     assert f"{name} changed" in capsys.readouterr().out
 
     Path("edit").unlink()
     Path(name).write_text(ENV.format(1))
     assert compare.main(line) == 0
-    assert returns() == [1, 1]
+    assert returns() == [1]
 
 
 def test_an_edit_that_is_undone_within_a_run_is_seen():
@@ -94,7 +97,7 @@ def test_an_edit_under_a_killed_harness_is_seen():
     Path("prize.txt").write_text("1")
     assert compare.main(line) == 0
     assert not Path("resumed").exists()
-    assert list(Path("out").glob("runs/*/*/*.changed-1/run/checkpoint.pt"))
+    assert len(list(Path("out").rglob("checkpoint.pt"))) == 2
 
 
 @pytest.mark.slow
@@ -102,7 +105,7 @@ def test_a_search_ends_when_an_input_is_edited_and_goes_on_once_it_is_undone(cap
     pytest.importorskip("optuna")
     Path("prize.txt").write_text("1")
     write_script("mine.py", "int(Path('prize.txt').read_text())")
-    line = ["--algo", "mine.py", *BRIEF, "--seeds", "1", "--files", "prize.txt", "--search", "x=9"]
+    line = ["--algo", "mine.py", *BRIEF, "--seeds", "1", "--search", "x=9"]
     with monkeypatch.context() as patch:  # between two trials
         patch.setattr(tune, "describe", lambda _: str(Path("prize.txt").write_text("100")))
         assert "prize.txt changed" in refusal(tune, capsys, *line)
@@ -111,28 +114,102 @@ def test_a_search_ends_when_an_input_is_edited_and_goes_on_once_it_is_undone(cap
     assert json.loads(Path("out/best.json").read_text())["trial"] == 0
 
 
-def test_random_play_of_an_env_that_was_edited_since_its_import_is_not_kept():
-    env = ENV.replace("none:None", "gymnasium.envs.classic_control:CartPoleEnv")
-    Path("prize_env.py").write_text(env.format(1))
-    jobs.threshold_of("prize_env:Prize-v0")
-    Path("prize_env.py").write_text(env.format(100))
-    assert "changed" in random_play(Path("out"), "prize_env:Prize-v0", [], [])["reason"]
-    assert not Path("out").exists()
+PRICED = """
+import gymnasium as gym
+
+class Priced(gym.Env):
+    observation_space = action_space = gym.spaces.Discrete(1)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, float(open("prize.txt").read()), True, False, {}
+
+gym.register("Priced-v0", Priced, max_episode_steps=1)
+"""
+
+
+@pytest.mark.slow
+def test_random_play_is_measured_again_only_if_a_file_that_it_read_has_changed(monkeypatch):
+    Path("prize_env.py").write_text(PRICED)
+    calls = spy(monkeypatch, ask, "call")
+    (job,), _ = planned(algos=("toy.py",), env_ids=("prize_env:Priced-v0",), seeds=1)
+    with Runner(1) as runner:
+        for prize in (1, 1, 100):
+            Path("prize.txt").write_text(str(prize))
+            assert ask.random_play(runner, Path("out"), job) == {"return": prize}
+    assert len(calls) == 2
+
+
+def results():
+    return {path: path.stat().st_mtime_ns for path in Path().rglob("result.json")}
+
+
+@pytest.mark.slow
+def test_a_run_is_reused_just_while_a_data_file_that_it_read_is_unchanged():
+    write_script("mine.py", "int(Path('prize.txt').read_text())")
+    for prize, runs in [(1, 1), (100, 2), (1, 2), (100, 2)]:
+        Path("prize.txt").write_text(str(prize))
+        before = results()
+        assert compare.main(toy_line("mine.py")) == 0
+        assert returns() == [prize]
+        assert len(results()) == runs and before.items() <= results().items()
+
+
+@pytest.mark.slow
+def test_a_file_that_a_run_looked_for_in_vain_counts_once_it_is_there():
+    read = "try: level = int(open('prize.txt').read())\n    except OSError: level = 1"
+    write_script("mine.py", "level", first=read)
+    assert compare.main(toy_line("mine.py")) == 0
+    Path("prize.txt").write_text("100")
+    assert compare.main(toy_line("mine.py")) == 0
+    assert returns() == [100]
+
+
+@pytest.mark.slow
+@pytest.mark.posix
+@pytest.mark.parametrize(
+    "writes",
+    ["open('state', 'w').write(str(args.seed))", "time.sleep(0.1); os.system('echo $$ > state')"],
+    ids=["itself", "by another program"],
+)
+def test_a_file_that_a_run_wrote_is_no_input(writes):
+    write_script("mine.py", "1", first=f"{writes}; open('state').read()")
+    line = [*toy_line("mine.py"), "--seeds", "2"]
+    assert compare.main(line) == 0
+    before = results()
+    assert compare.main(line) == 0
+    assert results() == before
+
+
+@pytest.mark.slow
+def test_a_probe_is_not_run_again_after_an_edit_to_code_that_it_never_read():
+    shutil.copytree(ROOT / "benchmarks", "benchmarks")
+    Path("mine.py").write_text(Path("toy.py").read_text().replace("args.eval_every", "5000"))
+    line = ["--algos", "mine.py", "--tasks", "Catch"]
+    assert probes.main(line) == 0
+    before = results()
+    for name in ("toy.py", "benchmarks/compare.py"):
+        with open(name, "a") as file:
+            file.write("# edited\n")
+    assert probes.main(line) == 0
+    assert results() == before and len(before) == 1
 
 
 def test_demonstrations_of_an_env_that_was_edited_meanwhile_are_not_kept(monkeypatch):
     Path("prize.txt").write_text("1")
-    (expert,) = compare.plan(compare.Args(("bc",), seeds=1, files=(Path("prize.txt"),)))[1].values()
-    monkeypatch.setattr(compare, "read_outcome", lambda _: {"status": "finished"})
+    (expert,) = planned(algos=("bc",), seeds=1, files=(Path("prize.txt"),))[1].values()
+    monkeypatch.setattr(ask, "read_outcome", lambda _: {"status": "finished", "reason": ""})
 
-    def record(command, **_):
+    def record(runner, function, words):
         expert.prepare()
-        Path(command[command.index("--out") + 1]).touch()
+        Path(words[words.index("--out") + 1]).touch()
         Path("prize.txt").write_text("100")
-        return SimpleNamespace(returncode=0, stderr="")
+        return ask.Answer(0, "", 0, [])
 
-    monkeypatch.setattr(compare, "subprocess", SimpleNamespace(run=record))
-    assert "prize.txt changed" in compare.record_demos(expert)
+    monkeypatch.setattr(ask, "call", record)
+    assert "prize.txt changed" in ask.record_demos(None, expert)[1]
     assert not (expert.folder / "demos.npz").exists()
 
 
@@ -162,6 +239,10 @@ def test_neighbours_travel_to_a_cluster(experiments):
         address = start_cluster(stack, workers=1)[0]
         assert compare.main([*experiments, "--scheduler", address]) == 0
     assert returns() == [1, 2]
+    before = results()
+    Path("a/knobs.py").write_text("LEVEL = 30")
+    assert compare.main(experiments) == 0
+    assert returns() == [30, 2] and len(results().items() - before.items()) == 1
 
 
 def test_imported_scripts_have_their_own_neighbours(experiments):

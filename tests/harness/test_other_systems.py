@@ -13,15 +13,15 @@ from scripts import ROOT
 from stand_ins import BRIEF, entries, write_toy
 
 from benchmarks import compare, tune
-from benchmarks.base import common
-from benchmarks.running import runners
-from benchmarks.running.jobs import Entry
+from benchmarks.base import cli
+from benchmarks.running import runner
+from benchmarks.running.entries import Entry
 
 
 @pytest.fixture
 def windows(monkeypatch):
     """For the harness's own quoting alone: the libraries would fail if they believed it."""
-    monkeypatch.setattr(common, "sys", SimpleNamespace(**vars(sys) | {"platform": "win32"}))
+    monkeypatch.setattr(cli, "sys", SimpleNamespace(**vars(sys) | {"platform": "win32"}))
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def spawning(monkeypatch):
         "c._default_context._default_context = c._concrete_contexts['spawn']\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(Path("site").resolve()), prepend=os.pathsep)
-    monkeypatch.setattr(runners, "CAN_FORK", False)
+    monkeypatch.setattr(runner, "CAN_FORK", False)
     Path("spawned_env.py").write_text(SPAWNED_ENV)
     yield
     assert Path("spawned").exists() and not Path("forked").exists()

@@ -10,7 +10,8 @@ from scripts import ROOT
 
 from benchmarks import probes
 from benchmarks.analysis.probe_table import format_table
-from benchmarks.probe_tasks import _TASKS
+from benchmarks.base.folders import Log
+from benchmarks.probe_tasks import TASKS
 
 
 def walk(env):
@@ -32,9 +33,9 @@ BEST_PLAY = {
 }
 
 
-@pytest.mark.parametrize("task", _TASKS)
+@pytest.mark.parametrize("task", TASKS)
 def test_a_task_is_a_sound_env_in_which_the_best_play_gets_the_stated_return(task):
-    env = gym.make(probes._env_id(task), disable_env_checker=True)
+    env = gym.make(probes.env_id_of(task), disable_env_checker=True)
     check_env(env.unwrapped, skip_render_check=True)
     choose = BEST_PLAY.get(task, lambda env: env.cue)
     for seed in range(30):
@@ -44,12 +45,12 @@ def test_a_task_is_a_sound_env_in_which_the_best_play_gets_the_stated_return(tas
             obs, reward, terminated, truncated, _ = env.step(choose(env.unwrapped))
             assert obs in env.observation_space
             total, ended = total + reward, terminated or truncated
-        assert total == pytest.approx(_TASKS[task].best, abs=1e-6)
+        assert total == pytest.approx(TASKS[task].best, abs=1e-6)
 
 
 def test_a_score_counts_from_random_play_or_the_tasks_floor():
-    assert probes._zero("TimeLimit") == pytest.approx(4, abs=0.1)  # one stay on average, then 3
-    assert probes._zero("Crash") == 2.5
+    assert probes.zero_of("TimeLimit") == pytest.approx(4, abs=0.1)  # one stay on average, then 3
+    assert probes.zero_of("Crash") == 2.5
 
 
 def probe(*words):
@@ -96,16 +97,13 @@ def test_a_pairing_that_cannot_run_is_told_from_a_crash(capsys):
     assert status == 1 and "oh no" in capsys.readouterr().out
 
 
-def test_the_overestimate_is_the_logged_value_less_the_mean_reward_so_far(tmp_path):
+def test_the_overestimate_is_the_logged_value_less_the_mean_reward_so_far():
     rows = [
         {"step": 10, "episodes": 1, "episodic_return": -3},
         {"step": 20, "episodes": 3, "episodic_return": -0.5, "q_value": 0.3},
         {"step": 40, "episodes": 3, "episodic_return": None, "q_value": 0},
     ]
-    (tmp_path / "run").mkdir()
-    (tmp_path / "run" / "metrics.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    job = probes.Job(None, "", 0, [], [], tmp_path)
-    assert probes._overestimate([job]) == pytest.approx((0.5 + 0.1) / 2)
+    assert probes.overestimate(Log(rows)) == pytest.approx((0.5 + 0.1) / 2)
 
 
 def test_no_failure_is_rounded_up_to_the_pass_mark():

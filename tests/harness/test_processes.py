@@ -17,6 +17,7 @@ from stand_ins import (
     entries,
     held,
     outcomes,
+    planned,
     start,
     start_cluster,
     toy_line,
@@ -24,7 +25,8 @@ from stand_ins import (
 )
 
 from benchmarks import compare
-from benchmarks.running import execute, runners, warm
+from benchmarks.running import launch, process, runner
+from benchmarks.running.cluster import pack
 
 
 @pytest.fixture(autouse=True)
@@ -51,15 +53,14 @@ atexit.register(lambda: print(json.dumps(seen)))
 
 
 @pytest.mark.posix
-@pytest.mark.parametrize("fork", {False, runners.CAN_FORK})
+@pytest.mark.parametrize("fork", {False, runner.CAN_FORK})
 def test_each_run_has_a_process_of_its_own_with_nothing_waiting_on_its_input(fork, monkeypatch):
-    monkeypatch.setattr(runners, "CAN_FORK", fork)
+    monkeypatch.setattr(runner, "CAN_FORK", fork)
     Path("probe.py").write_text(PROBE + "import gymnasium")  # which loads numpy.random
-    planned = compare.plan(compare.Args(algos=("probe.py",), seeds=2))[0]
-    for job in planned:
-        job.prepare()
-    ended = runners.run_locally(planned, None, threading.Event(), 1)
-    first, second = (json.loads((job.folder / "output.txt").read_text()) for job in ended)
+    jobs, _ = planned(algos=("probe.py",), seeds=2)
+    with runner.Runner(1) as local:
+        local.run_all(jobs)
+    first, second = (json.loads((job.folder / "output.txt").read_text()) for job in jobs)
     for name in ("pid", "draw"):
         assert first.pop(name) != second.pop(name)
     assert first.pop("warm") == second.pop("warm") == fork
@@ -69,9 +70,9 @@ def test_each_run_has_a_process_of_its_own_with_nothing_waiting_on_its_input(for
 @pytest.mark.parametrize(("name", "needed"), [("ppo.py", False), ("minimal/ppo.py", True)])
 def test_torchs_compiler_is_imported_ahead_only_where_it_is_needed(name, needed, monkeypatch):
     imported = []
-    monkeypatch.setattr(warm, "importlib", SimpleNamespace(import_module=imported.append))
-    monkeypatch.setattr(warm.gc, "freeze", lambda: None)
-    warm.import_ahead(ROOT / name)
+    monkeypatch.setattr(launch, "importlib", SimpleNamespace(import_module=imported.append))
+    monkeypatch.setattr(launch.gc, "freeze", lambda: None)
+    launch.import_ahead((ROOT / name).read_bytes())
     assert "torch" in imported and ("torch._dynamo" in imported) == needed
 
 
@@ -135,7 +136,7 @@ def interrupt_once(condition):
 
 @pytest.mark.posix
 def test_a_run_that_will_not_stop_is_killed_with_its_children(monkeypatch):
-    monkeypatch.setattr(execute, "GRACE_SECONDS", 0.1)
+    monkeypatch.setattr(process, "GRACE_SECONDS", 0.1)
     Path("deaf.py").write_text(
         "import os, pathlib, signal, time\n"
         "signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
@@ -154,9 +155,9 @@ def test_a_folder_in_use_is_refused_and_left_alone(capsys):
     first.start()
     try:
         wait_until(held)
-        before = execute.pack(Path("out"))
+        before = pack(Path("out"))
         assert "in use" in refusal(compare, capsys, *COMPARE_TOY, "--time-limit", 1)
-        assert execute.pack(Path("out")) == before
+        assert pack(Path("out")) == before
     finally:
         Path("hold").unlink()
         first.join()
@@ -173,9 +174,9 @@ def test_a_folder_is_in_use_until_the_run_of_a_killed_harness_has_saved(capsys):
         with ExitStack() as stack:
             start(stack, "benchmarks.compare", *COMPARE_TOY)
             wait_until(held)
-        before = execute.pack(Path("out"))
+        before = pack(Path("out"))
         assert "yet to stop" in refusal(compare, capsys, *COMPARE_TOY, "--time-limit", 1)
-        assert execute.pack(Path("out")) == before
+        assert pack(Path("out")) == before
     finally:
         Path("hold").unlink()
     wait_until(lambda: not alive(*held()))
@@ -196,7 +197,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_returns(my_env):
         harness = start(stack, "benchmarks.compare", *line, "--scheduler", address)
         wait_until(stalled)
         run, parent = stalled()[0]
-        next(process for process in workers if process.pid == parent).kill()
+        next(worker for worker in workers if worker.pid == parent).kill()
         Path("hold").unlink()
         assert harness.wait(120) == 0
     wait_until(lambda: not alive(run))
@@ -238,3 +239,13 @@ def test_a_cluster_run_stops_with_its_harness_or_scheduler_and_can_go_on():
     Path("resumed").unlink()
     assert compare.main(COMPARE_TOY) == 0
     assert Path("resumed").exists()
+
+
+@pytest.mark.slow
+def test_a_run_that_ended_after_its_harness_was_killed_is_kept():
+    assert compare.main(COMPARE_TOY) == 0
+    (result,) = Path("out").rglob("result.json")
+    written = result.stat().st_mtime_ns
+    (result.parent.parent / "outcome.json").unlink()
+    assert compare.main(COMPARE_TOY) == 0
+    assert result.stat().st_mtime_ns == written

@@ -4,23 +4,23 @@ import json
 from pathlib import Path
 
 import pytest
+from stand_ins import write_toy
 
-from benchmarks import remake as _remake
-from benchmarks.base.cli import run_command
+from benchmarks import remake as command
 
 
 def remake(*commands):
     Path("figures.json").write_text(json.dumps([{"command": x, "old": 1} for x in commands]))
-    status = run_command(_remake.Args, _remake.remake, ["figures.json"])
+    status = command.main(["figures.json"])
     return status, json.loads(Path("figures.json").read_text())
 
 
 @pytest.mark.slow
 def test_a_record_gets_the_returns_of_its_runs():
-    command = "python -m benchmarks.compare --algos 'ppo --num-envs 2' --seeds 2"
-    command += " --total-timesteps 256 --evaluations 2 --eval-episodes 3"
-    status, (record,) = remake(command)
-    assert status == 0 and record["command"] == command and "old" not in record
+    line = "python -m benchmarks.compare --algos 'ppo --num-envs 2' --seeds 2"
+    line += " --total-timesteps 256 --evaluations 2 --eval-episodes 3"
+    status, (record,) = remake(line)
+    assert status == 0 and record["command"] == line and "old" not in record
     results = sorted(Path("results/remake").rglob("result.json"))
     first, second = (json.loads(path.read_text())["eval_return_mean"] for path in results)
     assert record["entries"][0]["returns_by_seed"] == {"101": first, "102": second}
@@ -33,3 +33,12 @@ def test_a_command_of_another_program_is_refused_before_any_runs(capsys):
     status, records = remake("python -m benchmarks.compare", "python ppo.py")
     assert status == 2 and "python ppo.py starts with none of" in capsys.readouterr().err
     assert all("old" in record for record in records) and not Path("results").exists()
+
+
+@pytest.mark.slow
+def test_remaking_a_file_twice_keeps_the_cost_of_its_runs():
+    write_toy()
+    _, (record,) = remake("python -m benchmarks.compare --algos toy.py --seeds 1 --evaluations 2")
+    Path("figures.json").write_text(json.dumps([record | {"cpu_seconds": 5000}]))
+    assert command.main(["figures.json"]) == 0
+    assert json.loads(Path("figures.json").read_text()) == [record | {"cpu_seconds": 5000}]

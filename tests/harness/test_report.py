@@ -14,15 +14,15 @@ from scripts import ROOT, log_rows, refusal, small, spy
 import ppo
 from benchmarks import __main__ as listing
 from benchmarks import report
-from benchmarks.analysis import plot
+from benchmarks.analysis.figures import styles_of
 from minimal import ppo as minimal_ppo
 
 
 @pytest.fixture
 def figures(monkeypatch):
-    """The panels of each figure that is saved, by their titles."""
+    """The panels of each figure that is saved, by the names of their y axes."""
     calls = spy(monkeypatch, Figure, "savefig")
-    return lambda index: {axes.get_title("left"): axes for axes in calls[index][0][0].axes}
+    return lambda index: {axes.get_ylabel(): axes for axes in calls[index][0][0].axes}
 
 
 @pytest.fixture
@@ -41,14 +41,16 @@ def table(path):
 
 
 @pytest.mark.slow
-def test_a_complete_and_a_minimal_run_get_a_panel_for_every_number(figures):
+def test_a_complete_and_a_minimal_run_get_panels_that_lead_with_returns(figures):
     result = ppo.train(small(ppo, run_dir="a"))
     minimal_ppo.train(
         minimal_ppo.Args(total_timesteps=64, num_envs=1, eval_episodes=1, run_dir="b")
     )
     assert report.main(["a", "b"]) == 0
     panels = figures(0)
-    assert panels.keys() == {key for row in log_rows("a") + log_rows("b") for key in row} - {"step"}
+    logged = {key for row in log_rows("a") + log_rows("b") for key in row}
+    assert panels.keys() == logged - {"step", "seconds", "sps", "episodes"}
+    assert list(panels)[:4] == ["eval_return", "episodic_return", "policy_loss", "value_loss"]
     for folder, line in zip("ab", panels["value_loss"].lines, strict=True):
         assert line.get_xydata().tolist() == [
             [x["step"], x["value_loss"]] for x in log_rows(folder)
@@ -80,7 +82,7 @@ def test_runs_take_labels_keys_and_a_place(figures):
     write_log("b", {"epoch": 1, "loss": 3, "seconds": 1})
     flags = ["--labels", "=ours", "theirs", "--keys", "loss", "--formats", "pdf"]
     assert report.main(["a", "b", *flags, "--out", "paper/loss.svg"]) == 0
-    assert list(figures(0)) == ["loss"] and figures(0)["loss"].get_xlabel() == "epoch"
+    assert list(figures(0)) == ["loss"] and figures(0)["loss"].get_xlabel() == "epochs"
     assert ">theirs<" in Path("paper/loss.svg").read_text()
     assert Path("paper/loss.pdf").read_bytes().startswith(b"%PDF")
     assert [row["label"] for row in table("paper/loss.csv")] == ["'=ours", "theirs"]
@@ -97,7 +99,7 @@ def test_a_comparison_takes_labels_and_draws_a_number_across_seeds(comparison, f
     assert summary["entries"][0]["entry"].startswith("vpg")
 
     logs = [log_rows(run) for run in Path(comparison).glob("runs/*/reinforce*/*/run")]
-    step, entropy = figures(0)["entropy on CartPole-v1"].lines[1].get_xydata()[-1]
+    step, entropy = figures(-1)["entropy"].lines[1].get_xydata()[-1]
     assert step == min(log[-1]["step"] for log in logs)
     curves = [([x["step"] for x in log], [x["entropy"] for x in log]) for log in logs]
     assert entropy == pytest.approx(np.mean([np.interp(step, *curve) for curve in curves]), 1e-9)
@@ -111,7 +113,7 @@ def test_a_comparison_always_gets_a_table_of_its_runs(comparison):
 
 
 def test_the_first_entries_differ_clearly_in_hue():
-    styles = plot.styles_of([{"entry": name, "uses_demos": False} for name in "abc"])
+    styles = styles_of({name: name for name in "abc"})
     a, b, c = (rgb_to_hsv(to_rgb(style["color"]))[0] for style in styles.values())
     assert abs(a - b) > 0.4 and min(abs(c - a), abs(c - b)) > 0.1
 
@@ -125,6 +127,7 @@ def test_bad_input_is_refused_in_a_line(comparison, capsys):
         (["a", "--keys", "gain"], "choose from loss"),
         (["a", "--labels", "x", "y"], "--labels"),
         (["a", "a"], "twice"),
+        (["a", "--size", 0, 3], "--size"),
         (["a", "--out", "figure.jpg"], ".png"),
         (["a", comparison], "give it alone"),
         ([comparison, "--labels", "x", "x"], "--labels"),
@@ -135,8 +138,52 @@ def test_bad_input_is_refused_in_a_line(comparison, capsys):
 
 def test_the_list_has_a_line_for_each_command(capsys):
     assert listing.main([]) == 0
-    listed = {line.split()[0] for line in capsys.readouterr().out.splitlines()[2:]}
+    lines = capsys.readouterr().out.splitlines()
+    listed = [line.split()[0] for line in lines if line.startswith(" ")]
+    assert listed.index("compare") < listed.index("peers")
     sources = {path.stem: path.read_text() for path in (ROOT / "benchmarks").glob("[a-z]*.py")}
     commands = {name for name, text in sources.items() if '__name__ == "__main__"' in text}
-    assert listed == commands - {"peer_runs", "warm"}  # other commands start these
+    assert set(listed) == commands
     assert "benchmarks.check" in refusal(listing, capsys, "check")
+
+
+def test_returns_are_drawn_against_steps_alone_at_a_given_size(comparison, monkeypatch):
+    saved = spy(monkeypatch, Figure, "savefig")
+    assert report.main([comparison, "--against", "steps", "--size", "5.5", "3"]) == 0
+    (((figure, _), _),) = saved
+    (axes,) = figure.axes
+    assert figure.get_size_inches().tolist() == [5.5, 3] and axes.get_xlabel() == "env steps"
+    rows = table("results/curves.csv")
+    drawn = [point for line in axes.lines[:2] for point in line.get_xydata().tolist()]
+    assert [[float(row["step"]), float(row["return"])] for row in rows] == drawn
+    assert all(float(row["low"]) <= float(row["return"]) <= float(row["high"]) for row in rows)
+
+
+def test_a_runs_counters_are_drawn_when_asked_for_and_its_curves_are_written(figures):
+    write_log("a", {"step": 1, "loss": 2, "sps": 7}, {"step": 2, "loss": 1, "sps": 8})
+    assert report.main(["a"]) == report.main(["a", "--keys", "sps"]) == 0
+    assert (list(figures(0)), list(figures(1))) == (["loss"], ["sps"])
+    assert [float(row["value"]) for row in table("a/report-curves.csv")] == [7, 8]
+
+
+@pytest.mark.parametrize("name", ["sales.csv", "sales-curves.csv", "sales.pdf"])
+def test_a_file_that_the_user_did_not_name_is_never_replaced(name, capsys):
+    write_log("a", {"step": 1, "loss": 2})
+    line = ["a", "--out", "sales.png", "--formats", "pdf"]
+    Path("sales.png").write_text("named, and so replaced")
+    Path(name).write_text("mine")
+    assert name in refusal(report, capsys, *line)
+    assert Path(name).read_text() == "mine"
+    Path(name).unlink()
+    assert report.main(line) == report.main(line) == 0
+    Path(name).write_text("edited")
+    assert name in refusal(report, capsys, *line)
+
+
+def test_a_comparisons_report_leaves_the_users_files_in_another_folder(comparison, capsys):
+    Path("paper").mkdir()
+    for name in ("report.md", "aggregate.png"):
+        Path("paper", name).write_text("mine")
+        assert name in refusal(report, capsys, comparison, "--out", "paper")
+        assert Path("paper", name).read_text() == "mine"
+        Path("paper", name).unlink()

@@ -7,17 +7,17 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from processes import started
 from scripts import alive, read, refusal, wait_until
-from stand_ins import BRIEF, held, outcomes, toy_line, write_toy
+from stand_ins import BRIEF, held, outcomes, planned, toy_line, write_toy
 
 from benchmarks import compare, tune
-from benchmarks.running import runners
+from benchmarks.running.cluster import Cluster
 
 pytestmark = pytest.mark.posix
 
@@ -101,10 +101,11 @@ def test_only_a_runs_own_fault_fails_it(code, status, reason):
 @pytest.mark.slow
 def test_a_run_whose_workers_died_is_unfinished():
     distributed = pytest.importorskip("distributed")
-    future = Future()
-    future.set_exception(distributed.KilledWorker("a run", None, 3))
-    runners.Cluster.bring_back(None, future, Path())
-    assert json.loads(Path("outcome.json").read_text())["status"] == "unfinished"
+    cluster = Mock(call=Mock(side_effect=distributed.KilledWorker("a run", None, 3)))
+    (job,), _ = planned(algos=("toy.py",), seeds=1, out=Path("out"))
+    job.prepare()
+    Cluster.execute(cluster, job, None, lambda: False)
+    assert [(x["status"], "killed" in x["reason"]) for x in outcomes()] == [("unfinished", True)]
 
 
 def signal_the_best_trial(name):
@@ -163,7 +164,7 @@ def assert_nothing_failed():
         assert "failed" not in path.read_text(), path
     assert not list(Path("out").rglob("seed*.*"))  # no run was moved aside
     for path in Path("out").glob("study.log"):
-        assert "Infinity" not in path.read_text()  # the value of a trial that failed
+        assert "fault" not in path.read_text().replace("default", "")
 
 
 def assert_saved(log):

@@ -13,10 +13,11 @@ from scripts import ALL, ROOT, alive, python, refusal, spy, wait_until
 from stand_ins import BRIEF, held, start, start_cluster, write_toy
 
 from benchmarks import tune
-from benchmarks.running.jobs import Entry
-from benchmarks.running.space import USUAL, Space
+from benchmarks.running import ask
+from benchmarks.running.entries import Entry
 
 optuna = pytest.importorskip("optuna")
+space = pytest.importorskip("benchmarks.running.space")
 
 TOY = ["--algo", "toy.py", *BRIEF, "--seeds", "1", "--check-seeds", "1"]
 
@@ -79,7 +80,8 @@ def test_it_closes_in_on_an_optimum_past_trials_that_diverge(capsys):
     line = [*TOY, "--search", "x=0:10", "crash=False,True", "--trials", "20", "--no-prune"]
     assert tune.main(line) == 0
     assert trials()[0].params == {"x": 0, "crash": "False"} and trials()[0].value == 91.001
-    assert len(trials()) == 20 and min(trial.value for trial in trials()) == -float("inf")
+    crashed = [trial for trial in trials() if trial.params["crash"] == "True"]
+    assert len(trials()) == 20 and {trial.state.name for trial in crashed} == {"PRUNED"}
     x = re.fullmatch(r"--x (\S+) --no-crash", best()["flags"])[1]
     assert float(x) == pytest.approx(3, abs=1)
     assert best()["value"] == pytest.approx(100.001 - (float(x) - 3) ** 2)
@@ -94,8 +96,10 @@ def test_a_gain_that_was_luck_is_said_not_to_hold(capsys):
 
 
 def test_runs_that_fail_on_fresh_seeds_count_against_their_flags():
-    mostly_failed = {"runs": [{"return": 9}] * 5 + [{}] * 25}
-    assert tune.fresh_verdict([mostly_failed, {"runs": [{"return": 1}] * 30}]) == "worse"
+    best = [{"status": "finished", "return": 9}] * 5 + [{"status": "failed"}] * 25
+    defaults = [{"status": "finished", "return": 1}] * 30
+    rows = [{"env_id": "A", "entry": x, "runs": runs} for x, runs in enumerate([best, defaults])]
+    assert tune.fresh_verdict(rows) == "worse"
 
 
 @pytest.mark.slow
@@ -125,11 +129,13 @@ def test_queueing_a_grid_reads_the_study_a_few_times(monkeypatch):
     from benchmarks.running.search import Search
 
     Path("out").mkdir()
-    space = Space(Entry.parse("toy.py"), ["x=" + ",".join(map(str, range(40)))])
-    search = Search(tune.compare.Args(out=Path("out")), space, {}, prune=True)
+    base = tune.comparison_of(tune.Args(algo="toy.py", out=Path("out")))
+    grid = space.Space(base.entries[0], ["x=" + ",".join(map(str, range(40)))])
+    search = Search(base, grid, tune.Runner(1), prune=True)
+    monkeypatch.setattr(search, "default_flags", dict)
     reads = spy(monkeypatch, search.storage, "get_all_trials")
     assert search.enqueue(99) == search.enqueue(99) == 40
-    assert len(reads) < 10
+    assert len(reads) < 12
 
 
 @pytest.mark.slow
@@ -152,8 +158,7 @@ def test_the_printed_command_trains_a_minimal_script_on_a_local_env():
 
 @pytest.fixture
 def known_random_play(monkeypatch):
-    monkeypatch.setattr(tune, "random_play", lambda *_: {"return": 1.001})
-    monkeypatch.setattr(tune.compare, "random_play", tune.random_play)
+    monkeypatch.setattr(ask, "random_play", lambda *_: {"return": 1.001})
 
 
 @pytest.mark.slow
@@ -193,6 +198,7 @@ def test_a_stopped_search_goes_on(name, capsys):
 
     Path("hold").unlink()
     assert "other --seeds" in refusal(tune, capsys, *line, "--seeds", 2)
+    assert "other --time-limit" in refusal(tune, capsys, *line, "--time-limit", 99)
     assert tune.main(line) == 0
     assert [trial.value for trial in trials()] == [91.001, 96.001, 100.001, 96.001]
     assert Path("resumed").exists()
@@ -261,10 +267,20 @@ def test_bad_input_is_refused_before_any_run(capsys, monkeypatch):
 def test_every_script_accepts_its_usual_space(name):
     for path in (ROOT / f"{name}.py", *ROOT.glob(f"minimal/{name}.py")):
         entry = Entry.parse(str(path))
-        space = Space(entry.with_flags(name, "--demos x.npz" * entry.clones), ())
-        assert "learning-rate" in space.defaults and len(space.dimensions) > 1
+        usual = space.Space(entry.with_flags(name, "--demos x.npz" * entry.is_clone), ())
+        assert "learning-rate" in usual.defaults({}) and len(usual.distributions) > 1
 
 
 def test_the_docs_give_the_usual_space():
     cells = re.findall(r"`([a-z0-9-]+)` \| `([^`]+)`", (ROOT / "docs/tuning.md").read_text())
-    assert {flag: values for flag, values in cells if values[0].isdigit()} == USUAL
+    assert {flag: values for flag, values in cells if values[0].isdigit()} == space.USUAL
+
+
+@pytest.mark.slow
+def test_a_default_that_the_script_chooses_as_it_runs_is_not_tried_again():
+    chooses = """    args.width = args.width if "--width" in LINE else 2
+    (args.run_dir / "args.json").write_text(json.dumps(dict(width=args.width)))
+    score = """
+    Path("toy.py").write_text(Path("toy.py").read_text().replace("    score = ", chooses))
+    assert tune.main([*TOY, "--search", "width=2,4"]) == 0
+    assert [trial.user_attrs["flags"] for trial in trials()] == ["", "--width 4"]

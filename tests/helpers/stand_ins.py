@@ -8,7 +8,8 @@ from pathlib import Path
 
 from scripts import wait_until
 
-from benchmarks.running import execute
+from benchmarks import compare
+from benchmarks.base.folders import read_outcome
 
 # Its return is `level` less the square of x's distance from 3, plus a little by seed. While a file
 # `hold` exists, a run with x above `calm` waits halfway. It saves a checkpoint there.
@@ -109,8 +110,13 @@ def entries(out="out"):
     return json.loads(Path(out, "summary.json").read_text())["entries"]
 
 
+def planned(**flags):
+    """The jobs and experts of a comparison with these flags."""
+    return compare.comparison_of(compare.Args(**flags)).jobs()
+
+
 def outcomes():
-    return [execute.read_outcome(folder) for folder in sorted(Path("out").glob("runs/*/*/*"))]
+    return [read_outcome(folder) for folder in sorted(Path("out").glob("runs/*/*/*"))]
 
 
 def held():

@@ -159,6 +159,6 @@ def test_the_harness_runs_them_and_skips_a_dqn_on_box_actions():
 @each(ALL)
 def test_the_flags_of_the_harness_are_taken(script, demos):
     entry = f"minimal/{name_of(script)}" + " --demos demos.npz" * (script is bc)
-    (job,), _ = compare.plan(compare.Args(algos=(entry,), seeds=1))
+    (job,), _ = compare.comparison_of(compare.Args(algos=(entry,), seeds=1)).jobs()
     args = tyro.cli(script.Args, args=[*job.flags, "--run-dir", "run"])
     assert (args.seed, args.threads, args.run_dir) == (101, 1, "run")
