@@ -6,8 +6,6 @@ python -m benchmarks.peers --out results/peers.json
 import importlib.util
 import json
 import os
-import platform
-import re
 import subprocess
 import sys
 import time
@@ -19,14 +17,14 @@ from typing import Literal
 
 from tqdm import tqdm
 
-from .base.cli import require, run_command
+from .base.cli import processor, require, run_command
 from .base.files import Json, write_json
-from .base.script import ROOT, import_script
+from .base.script import ROOT
 from .base.tables import shown, table
-from .speed import short_runs as _short_runs
+from .speed import short_runs
+from .speed.peer_settings import contenders
 
 SB3 = "stable_baselines3"
-WORK_STEPS = 40_960
 Measure = Literal[
     "ppo-work",
     "dqn-work",
@@ -61,148 +59,6 @@ class Args:
     seeds: int | None = None  # in races and short-runs; by default 10 on CartPole races, else 5
     first_seed: int = 101  # the defaults were tuned on seeds below 100
     out: Path = Path("results/peers.json")  # where every run's figures go
-
-
-def ppo_work(total: int) -> dict[str, Json]:
-    """4 envs x 128 steps, 4 epochs x 4 minibatches, 64-64 ReLU actor and critic."""
-    both: Json = {
-        "total_timesteps": total,
-        "num_envs": 4,
-        "learning_rate": 2.5e-4,
-        "ent_coef": 0.01,
-        "gamma": 0.99,
-    }
-    ours: Json = {"num_steps": 128, "update_epochs": 4, "num_minibatches": 4, "anneal_lr": False}
-    peer: Json = {"n_steps": 128, "n_epochs": 4, "batch_size": 128, "relu": True}
-    peer |= {"policy_kwargs": {"net_arch": [64, 64]}}
-    return {"ours": both | ours, "SB3": both | peer, "SBX": both | peer}
-
-
-def dqn_work(
-    total: int, batch: int, every: int, start: int, layers: list[int], rate: float = 2.5e-4
-) -> dict[str, Json]:
-    """One env, 1-step targets, the Huber loss (SBX has only the squared error), no LayerNorm."""
-    both: Json = {
-        "total_timesteps": total,
-        "num_envs": 1,
-        "learning_rate": rate,
-        "batch_size": batch,
-    }
-    both |= {"buffer_size": 10_000, "learning_starts": start, "exploration_fraction": 0.1}
-    ours: Json = {"train_frequency": every, "target_network_frequency": 250, "hidden_sizes": layers}
-    ours |= {"n_step": 1, "loss": "huber", "end_e": 0.05, "anneal_lr": False}
-    ours |= {"layer_norm": False, "tau": 1.0}
-    peer: Json = {
-        "train_freq": every,
-        "target_update_interval": 250,
-        "policy_kwargs": {"net_arch": layers},
-    }
-    return {"ours": both | ours, "SB3": both | peer, "SBX": both | peer}
-
-
-def _cartpole_work() -> dict[str, Json]:
-    """dqn_work, with settings under which both sides learn CartPole without LayerNorm.
-
-    SBX's DQN keeps the first rate of a schedule.
-    """
-    rate = 7e-4
-    both: Json = {"gamma": 0.98, "buffer_size": 50_000}
-    ours: Json = {"n_step": 10, "target_network_frequency": 500, "anneal_lr": True}
-    peer: Json = {"n_steps": 10, "target_update_interval": 500, "learning_rate": [rate]}
-    settings = dqn_work(WORK_STEPS, 128, 10, 1000, [120, 84], rate)
-    return {name: x | both | (ours if name == "ours" else peer) for name, x in settings.items()}
-
-
-def ppo_race() -> dict[str, Json]:
-    """The Zoo's settings are from rl-baselines3-zoo, hyperparams/ppo.yml. [x] falls from x to 0."""
-    zoo: Json = {"total_timesteps": 100_000, "num_envs": 8, "n_steps": 32, "batch_size": 256}
-    zoo |= {
-        "n_epochs": 20,
-        "gamma": 0.98,
-        "gae_lambda": 0.8,
-        "learning_rate": [1e-3],
-        "clip_range": [0.2],
-    }
-    script = import_script("ppo")
-    args = script.Args()
-    epochs, ent_coef = script.epochs_and_bonus(args, continuous=False)
-    same: Json = {
-        name: getattr(args, name) for name in ("total_timesteps", "num_envs", "gamma", "gae_lambda")
-    }
-    same |= {"n_steps": args.num_steps, "n_epochs": epochs, "ent_coef": ent_coef}
-    same |= {"batch_size": args.num_envs * args.num_steps // args.num_minibatches}
-    same |= {
-        "learning_rate": [args.learning_rate],
-        "relu": True,
-        "normalize": {"gamma": args.gamma},
-    }
-    same |= {"policy_kwargs": {"net_arch": list(args.hidden_sizes)}}
-    return {"ours": {}, "SB3, Zoo settings": zoo, "SB3, our settings": same}
-
-
-def dqn_race() -> dict[str, Json]:
-    """The Zoo's settings are from hyperparams/dqn.yml. SB3 takes no LayerNorm or squared error."""
-    zoo: Json = {
-        "total_timesteps": 50_000,
-        "num_envs": 1,
-        "learning_rate": 2.3e-3,
-        "batch_size": 64,
-    }
-    zoo |= {
-        "buffer_size": 100_000,
-        "learning_starts": 1000,
-        "train_freq": 256,
-        "gradient_steps": 128,
-    }
-    zoo |= {
-        "target_update_interval": 10,
-        "exploration_fraction": 0.16,
-        "exploration_final_eps": 0.04,
-    }
-    zoo |= {"policy_kwargs": {"net_arch": [256, 256]}}
-    args = import_script("dqn").Args()
-    names = ("total_timesteps", "num_envs", "gamma", "batch_size", "buffer_size", "learning_starts")
-    same: Json = {name: getattr(args, name) for name in (*names, "exploration_fraction", "tau")}
-    same |= {"train_freq": args.train_frequency // args.num_envs, "n_steps": args.n_step}
-    same |= {
-        "target_update_interval": args.target_network_frequency,
-        "exploration_final_eps": args.end_e,
-    }
-    same |= {"learning_rate": [args.learning_rate], "normalize": {"norm_reward": False}}
-    same |= {"policy_kwargs": {"net_arch": list(args.hidden_sizes)}}
-    return {"ours": {}, "SB3, Zoo settings": zoo, "SB3, our settings": same}
-
-
-def lander_race() -> dict[str, Json]:
-    """The Zoo's settings are from hyperparams/ppo.yml. Ours are the defaults, with its budget."""
-    budget: Json = {"total_timesteps": 1_000_000}
-    zoo: Json = {"num_envs": 16, "n_steps": 1024, "batch_size": 64, "n_epochs": 4}
-    zoo |= {"gamma": 0.999, "gae_lambda": 0.98, "ent_coef": 0.01}
-    return {"ours": budget, "SB3, Zoo settings": budget | zoo}
-
-
-def _picture_race() -> dict[str, Json]:
-    """The Zoo's Atari settings, from hyperparams/ppo.yml, with three times our default budget."""
-    zoo: Json = {"total_timesteps": 200_000, "num_envs": 8, "n_steps": 128, "batch_size": 256}
-    zoo |= {"n_epochs": 4, "learning_rate": [2.5e-4], "clip_range": [0.1], "ent_coef": 0.01}
-    return {"ours": {}, "SB3, Zoo settings": zoo}
-
-
-def contenders(measure: Measure) -> dict[str, Json]:
-    """Neither peer has a Double DQN, so ours meets their DQN, which makes one pass fewer."""
-    settings = {
-        "ppo-work": lambda: ppo_work(WORK_STEPS),
-        "dqn-work": _cartpole_work,
-        "ppo-frames": lambda: ppo_work(2048),
-        "dqn-frames": lambda: dqn_work(960, 32, 4, 100, []),
-        "ppo-race": ppo_race,
-        "dqn-race": dqn_race,
-        "lander-race": lander_race,
-        "picture-race": _picture_race,
-    }[measure.removeprefix("double-")]()
-    if measure.endswith("frames") or not importlib.util.find_spec("sbx"):
-        settings.pop("SBX", None)
-    return settings
 
 
 def run_once(measure: Measure, name: str, settings: Json, seed: int) -> Json:
@@ -261,12 +117,6 @@ def turns(args: Args, measure: Measure) -> int:
     return args.seeds or (10 if measure in ("ppo-race", "dqn-race") else 5)
 
 
-def processor() -> str:
-    """The processor's name. On ARM, Linux gives none, so the architecture stands in for it."""
-    found = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return found[1] if found else platform.machine()
-
-
 def measure_all(args: Args) -> int:
     require(importlib.util.find_spec(SB3), "peers needs a package: pip install stable-baselines3")
     require(sys.platform == "linux", "peers needs Linux, to pin a core and read peak memory")
@@ -283,9 +133,9 @@ def measure_all(args: Args) -> int:
     for measure in args.measures:
         seeds = range(args.first_seed, args.first_seed + turns(args, measure))
         if measure == "short-runs":
-            results[measure] = _short_runs.measure(seeds)
+            results[measure] = short_runs.measure(seeds)
             write_json(args.out, results)
-            print(table(_short_runs.table_rows(results[measure])))
+            print(table(short_runs.table_rows(results[measure])))
             continue
         settings = contenders(measure)
         runs: dict[str, list[Json]] = {name: [] for name in settings}

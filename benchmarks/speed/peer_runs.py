@@ -31,16 +31,16 @@ class Course(NamedTuple):
 
 CARTPOLE = Course("CartPole-v1", SOLVED, EVAL_EVERY)
 LANDER = Course("LunarLander-v3", 200, 16_384)  # one rollout of the Zoo's settings
-_MEADOW = Course("benchmarks.probe_tasks:Probe/Meadow-v0", 0.9, EVAL_EVERY)
+MEADOW = Course("benchmarks.probe_tasks:Probe/Meadow-v0", 0.9, EVAL_EVERY)
 
 
 def course(task: Json) -> Course:
     if task.get("picture"):
-        return _MEADOW
+        return MEADOW
     return LANDER if task.get("lander") else CARTPOLE
 
 
-def _race_episodes(task: Json) -> int:
+def race_episodes(task: Json) -> int:
     """A picture's episode scores 0 or 1, so a few would let luck end the race."""
     return 100 if task.get("picture") else EVAL_EPISODES
 
@@ -127,7 +127,7 @@ def race_ours(script: Any, flags: Json, task: Json) -> None:
             referee.judge(row["step"], row["eval_return"], row["seconds"])
 
     env_id, _, every = course(task)
-    args = script.Args(**flags, env_id=env_id, eval_every=every, eval_episodes=_race_episodes(task))
+    args = script.Args(**flags, env_id=env_id, eval_every=every, eval_episodes=race_episodes(task))
     script.train(args, on_log=on_log)
     referee.give_up()
 
@@ -180,8 +180,8 @@ def build_peer(task: Json) -> tuple[Any, int]:
 
 
 def evaluate_peer(model: Any, task: Json, seed: int) -> float:
-    """One greedy episode in each of several envs, stepped side by side as ours are."""
-    count = 1 if task["frames"] else _race_episodes(task)
+    """One greedy episode in each of several envs, stepped side by side."""
+    count = 1 if task["frames"] else race_episodes(task)
     envs = (
         gym.vector.SyncVectorEnv([env_maker(task, False)] * count)
         if task["frames"]

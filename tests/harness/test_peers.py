@@ -7,7 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks import peers, shares
+from benchmarks.base.script import import_script
 from benchmarks.speed import peer_runs
+from benchmarks.speed.peer_settings import dqn_work
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="peers needs Linux")
 
@@ -42,7 +44,7 @@ def test_only_the_long_races_count_training_alone(measure, ratio):
 
 @pytest.mark.parametrize("measure", ["ppo-work", "dqn-work", "double-dqn-work", "ppo-frames"])
 def test_equal_work_keeps_our_scaling_on(measure):
-    script = peers.import_script(measure.rsplit("-", 1)[0].replace("-", "_"))
+    script = import_script(measure.rsplit("-", 1)[0].replace("-", "_"))
     args = script.Args(**peers.contenders(measure)["ours"])
     assert args.normalize_obs and getattr(args, "scale_rewards", True)
     assert not getattr(args, "layer_norm", False)
@@ -141,7 +143,7 @@ def test_the_picture_race_gives_the_peer_convolutions_on_the_still_picture(monke
 @pytest.mark.parametrize("name", ["ours", "SB3"])
 def test_a_measurement_runs_in_its_own_process(name):
     pytest.importorskip("stable_baselines3")
-    result = peers.run_once("dqn-work", name, peers.dqn_work(600, 8, 10, 50, [8])[name], seed=1)
+    result = peers.run_once("dqn-work", name, dqn_work(600, 8, 10, 50, [8])[name], seed=1)
     assert result["rate"] > 0 and result["peak_mb"] > 50 and 8 <= result["score"] <= 500
     assert result["call_rate"] > 0
 
