@@ -11,9 +11,12 @@ Act epsilon-greedily, keep what happens in a replay, and on random batches from 
 Run it as `python double_dqn.py --env-id CartPole-v1`.
 Shapes: N envs, B rows of a batch, A actions, n steps of a return.
 
-From below the divider come Obs, a batch of observations with their masks of legal actions; Encoder,
-which scales one into features; Envs, which steps N envs; and Run, which logs, evaluates and saves.
-The step after an episode's end only resets that env: it is not real, and nothing learns from it.
+An episode has ended if it terminated, or if a time limit cut it. The step after its end only resets
+that env: it is not real, and nothing learns from it. From below the divider come:
+- Obs, a batch of vectors, images (frames, if they are large) and masks of the legal actions;
+- Encoder, which scales an Obs into features, and Spaces, which has the sizes of inputs and outputs;
+- Adam, whose minimize backpropagates, clips the gradient and steps;
+- Envs, which steps N envs on tensors, and Run, which logs, evaluates and saves.
 """
 
 from __future__ import annotations
@@ -24,6 +27,7 @@ import hashlib
 import importlib
 import json
 import math
+import multiprocessing
 import os
 import random
 import re
@@ -31,7 +35,7 @@ import signal
 import sys
 import time
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
@@ -226,15 +230,15 @@ class Agent(nn.Module):
         return self.epsilon_greedy(obs)[0] if explore else self(obs).argmax(dim=1)
 
     @torch.inference_mode()
-    def epsilon_greedy(self, obs: Obs) -> tuple[Tensor, np.ndarray]:
+    def epsilon_greedy(self, obs: Obs) -> tuple[Tensor, list[bool]]:
         """Legal actions [B], on the CPU, and whether each was chosen at random."""
-        at_random = torch.rand(len(obs.mask)).numpy() < self.epsilon
-        if not at_random.any():
+        at_random = [draw < self.epsilon for draw in torch.rand(len(obs.mask)).tolist()]
+        if not any(at_random):
             return self(obs).argmax(dim=1).cpu(), at_random
         q = torch.where(obs.mask, torch.rand_like(obs.mask, dtype=torch.float32), ILLEGAL)
-        if not at_random.all():
-            rows = torch.from_numpy(at_random[:, None]).to(q.device, non_blocking=True)
-            q = torch.where(rows, q, self(obs))
+        if not all(at_random):
+            rows = torch.tensor(at_random).to(q.device, non_blocking=True)
+            q = torch.where(rows[:, None], q, self(obs))
         return q.argmax(dim=1).cpu(), at_random
 
     @torch.no_grad()
@@ -266,7 +270,7 @@ class Replay:
     def see(self, obs: Obs) -> None:
         """Begin N new slots, with the observations that the next actions will be taken in."""
         self.written += self.stride
-        vector, image, mask = (part.cpu().numpy() for part in obs)
+        vector, image, mask = map(Tensor.numpy, obs.to(torch.device("cpu")))
         self.write(vector=vector, image=image, mask=mask, real=np.zeros(self.stride, bool))
 
     def write(self, **columns: np.ndarray) -> None:
@@ -278,16 +282,24 @@ class Replay:
             self.columns[name][start : start + self.stride] = values
 
     def batches(self) -> Iterator[Batch]:
+        """Batches without end. Without images, eight are drawn at once, which is faster."""
+        size = self.args.batch_size
         while True:
-            yield self.sample(self.args.batch_size)
+            drawn = self.sample(size if self.columns["image"].size else 8 * size)
+            sent = [torch.from_numpy(x).to(self.device, non_blocking=True) for x in drawn.values()]
+            for parts in zip(*(x.split(size) for x in sent), strict=True):
+                batch: Batch = dict(zip(drawn, parts, strict=True))
+                batch["obs"] = Obs(*(batch.pop(name) for name in Obs._fields))
+                batch["next_obs"] = Obs(*(batch.pop(f"next_{name}") for name in Obs._fields))
+                yield batch
 
-    def sample(self, count: int) -> Batch:
+    def sample(self, count: int) -> dict[str, np.ndarray]:
         """Draw real slots uniformly, with replacement, and sum up to n rewards from each."""
         columns, gamma = self.columns, self.args.gamma
         first = np.empty(0, np.int64)
         while len(first) < count:
-            drawn = self.rng.integers(min(self.written, self.size), size=2 * count)
-            first = np.append(first, drawn[columns["real"][drawn]])[:count]
+            tried = self.rng.integers(min(self.written, self.size), size=2 * count)
+            first = np.append(first, tried[columns["real"][tried]])[:count]
 
         steps = np.arange(self.args.n_step)[:, None]
         window = (first + self.stride * steps) % self.size  # [n, B]
@@ -300,15 +312,10 @@ class Replay:
         # Only termination drops the bootstrap: the state at a time limit still has a value.
         discount = (gamma**length * ~columns["terminated"][last]).astype(np.float32)
 
-        rows = {name: column.take(first, axis=0) for name, column in columns.items()}
-        rows |= {"reward": reward, "discount": discount, "slot": first}
-        batch: Batch = {name: self.send(values) for name, values in rows.items()}
+        drawn = {name: column.take(first, axis=0) for name, column in columns.items()}
         following = (last + self.stride) % self.size
-        next_obs = Obs(*(self.send(columns[name].take(following, axis=0)) for name in Obs._fields))
-        return batch | {"obs": Obs(*(batch[name] for name in Obs._fields)), "next_obs": next_obs}
-
-    def send(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(self.device, non_blocking=True)
+        drawn |= {f"next_{name}": columns[name].take(following, axis=0) for name in Obs._fields}
+        return drawn | {"reward": reward, "discount": discount, "slot": first}
 
     def typical_reward(self) -> float:
         """The root mean square of the rewards that are not 0, or 0 if there are none."""
@@ -337,7 +344,7 @@ MAX_CHOICES = 65_536  # the most outputs, and the most one-hot inputs
 MIN_FRAME_SIDE = 36  # the smallest image that the Nature CNN takes
 MASK_KEYS = ("action_mask", "action_masks")
 ENV_FLAGS = ("env_id", "env_kwargs", "eval_env_kwargs", "max_episode_steps")
-RUN_FILES = ("args.json", "metrics.jsonl", "policy.pt", "best.pt", "checkpoint.pt", "result.json")
+RUN_FILES = ("args.json", "policy.pt", "best.pt", "checkpoint.pt", "result.json")
 STOP_SIGNALS = [x for x in signal.Signals if x.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 MIGRATE = "a file of an earlier version may need python -m benchmarks.migrate"
 FILE = Path(globals().get("__file__", ""))  # a notebook has none
@@ -462,13 +469,7 @@ class Adam(nn.Module):
 
     def __init__(self, network: nn.Module, args: Args) -> None:
         super().__init__()
-        self.rule: Any = {
-            "beta1": 0.9,
-            "beta2": 0.999,
-            "eps": 1e-8,
-            "weight_decay": 0,
-            "fused": True,
-        }
+        self.rule: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
         self.args, self.params = args, [x for x in network.parameters() if x.requires_grad]
         self.weights = nn.utils.parameters_to_vector(self.params).detach()
         nn.utils.vector_to_parameters(self.weights, self.params)  # they become views of it
@@ -487,7 +488,7 @@ class Adam(nn.Module):
             self.weights.addcdiv_(grad * -rate, self.square.sqrt() + 1e-8)
             return
         state: Any = [self.weights], [grad], [self.mean], [self.square], [], [self.steps]
-        adam(*state, lr=rate, amsgrad=False, maximize=False, **self.rule)
+        adam(*state, lr=rate, amsgrad=False, maximize=False, **self.rule | {"fused": True})
 
 
 # --- Spaces ---------------------------------------------------------------------------------------
@@ -499,6 +500,10 @@ class Obs(NamedTuple):
     vector: Tensor  # [B, V] floats
     image: Tensor  # [B, C, H, W] uint8, or int8 for a board
     mask: Tensor  # [B, A] bools, true for a legal action
+
+    def to(self, device: torch.device) -> Obs:
+        moved = (part.to(device, non_blocking=part.is_cpu) for part in self)
+        return self if self.mask.device == device else Obs(*moved)
 
 
 class Leaf(NamedTuple):
@@ -519,14 +524,16 @@ class Leaf(NamedTuple):
 
     def read(self, obs: Any) -> np.ndarray:
         """This part of one observation. Its shape may differ, if that moves no number."""
-        with suppress(LookupError, TypeError, ValueError):
+        try:
             part = np.asarray(self.find(obs))
+            require(part.dtype.kind in "biuf", "it holds no numbers")
             if part.shape == self.shape:
                 return part
             given, wanted = part.squeeze(), part.reshape(self.shape).squeeze()
-            if given.shape == wanted.shape or 1 in (given.ndim, wanted.ndim):
-                return part.reshape(self.shape)
-        raise InputError(f"an observation has no array that fits {self} in shape")
+            require(given.shape == wanted.shape or 1 in (given.ndim, wanted.ndim), f"{part.shape}")
+            return part.reshape(self.shape)
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(f"an observation has no array of the shape {self}: {error}") from error
 
 
 def flat(values: Any) -> tuple[Any, ...]:
@@ -535,14 +542,15 @@ def flat(values: Any) -> tuple[Any, ...]:
 
 def leaves(space: Any, path: tuple[str | int, ...] = ()) -> list[Leaf]:
     """The arrays of a space, with Dict keys in sorted order."""
+    if path and path[-1] in MASK_KEYS:
+        require(space.shape, f"{path[-1]} in a Dict must be one array: give a tuple in info")
+        return [Leaf(path, "mask", flat(space.shape))]
     if isinstance(space, Dict | Tuple):
         keys: Any = sorted(space) if isinstance(space, Dict) else range(len(space))
         return [leaf for key in keys for leaf in leaves(space[key], (*path, key))]
     shape = flat(space.shape or ())
     if np.dtype(space.dtype).kind == "U":
         return [Leaf(path, "text", shape)]
-    if path and path[-1] in MASK_KEYS:
-        return [Leaf(path, "mask", shape)]
     if isinstance(space, Discrete | MultiDiscrete):
         sizes = space.n if isinstance(space, Discrete) else space.nvec
         return [Leaf(path, "choice", shape, flat(sizes), flat(space.start))]
@@ -573,6 +581,8 @@ def spaces_of(observation: Any, action: Any, args: Args, like: Spaces | None = N
     binary = isinstance(action, MultiBinary)
     (leaf,) = leaves(MultiDiscrete(np.full(action.shape, 2)) if binary else action)
     parts = [part for part in leaves(observation) if part.kind != "text"]
+    inputs = {(x.path, x.shape): x for x in like.leaves} if like else {}  # even if named as a mask
+    parts = [inputs.get((x.path, x.shape), x) if x.kind == "mask" else x for x in parts]
     reals = [part.find(observation).dtype for part in parts if part.kind == "real"]
     solid = [x.find(observation) for x in parts if len(x.shape) > 2 or x.kind == "image"]
     record = {
@@ -608,25 +618,26 @@ class Spaces:
             self.image_shape = np.concatenate(stacked, axis=1).shape[1:]
         self.has_frames = min(self.image_shape[1:]) >= MIN_FRAME_SIDE
 
+        require(self.action.sizes, "Q-learning needs discrete actions")
         self.outputs = (math.prod(self.action.sizes),)  # one for each combination of actions
         widest = max(hot, sum(self.outputs))
-        require(
-            widest <= MAX_CHOICES, f"{widest:,} one-hot inputs or outputs exceed {MAX_CHOICES:,}"
-        )
+        require(widest <= MAX_CHOICES, f"{widest:,} inputs or outputs exceed {MAX_CHOICES:,}")
         self.choices = np.indices(self.action.sizes).reshape(len(self.action.sizes), -1).T
+        actions = (self.choices + self.action.starts).astype(record["action_dtype"])
+        self.actions = actions.reshape(-1, *self.action.shape)  # row i is combination i
 
     def __str__(self) -> str:
         return f"observations {[x for x in self.leaves if x.kind != 'mask']}, actions {self.action}"
 
-    def legal(self, masks: Any, rows: int = 1) -> Any:
-        """A mask in any of its forms, or the flat masks of several rows, as bools [rows, A]."""
+    def legal(self, masks: Any, rows: int = 0) -> Any:
+        """One mask in any of its forms, or the flat masks of several rows, as bools [rows, A]."""
         sizes, per_dimension = self.action.sizes, isinstance(masks, tuple)
-        if isinstance(masks, tuple | list) and np.ndim(masks[0]):
-            lengths = tuple(map(len, masks))
-            require(lengths == sizes or len({*lengths}) == 1, f"a mask needs the lengths {sizes}")
+        if not rows and len(sizes) > 1 and len(masks) > 1 and np.ndim(masks[0]):
+            shapes = tuple(map(len, masks)), (len(masks), *np.shape(masks[0]))
+            require(sizes in shapes, f"a mask needs parts of the lengths {sizes}, or that shape")
             masks = np.concatenate(masks, axis=None)
-        entries = np.asarray(masks).reshape(rows, -1)
-        require(entries.min() >= 0, "a mask must hold 1 for a legal action, and 0 for any other")
+        entries = np.asarray(masks).reshape(rows or 1, -1)
+        require(entries.min(initial=0) >= 0, "a mask must hold 1 for a legal action, and else 0")
         apart, joint = (entries.shape[1] == count(sizes) for count in (sum, math.prod))
         if apart and (per_dimension or not joint):  # the dimensions' masks, side by side
             return entries[:, self.choices + np.cumsum(sizes) - sizes].all(axis=2)
@@ -635,45 +646,37 @@ class Spaces:
         require(sure, "give a tuple with a mask for each dimension, or train with --joint-actions")
         return entries != 0
 
-    def encode(self, columns: Sequence[Any], masks: Iterable[Any]) -> list[np.ndarray]:
-        """The parts of an Obs, from B values for each leaf and a mask or None for each row."""
-        rows = len(columns[0])
-        vectors, images, legal = [], [], np.ones((rows, sum(self.outputs)), bool)
+    def encode(self, columns: list, masks: Any, ended: Any = False, fault: Any = InputError) -> Obs:
+        """From B values for each leaf, and a mask or None for each row."""
+        rows, vectors, images = len(columns[0]), [], []
+        legal, masked = np.ones((rows, sum(self.outputs)), bool), False
         for i, mask in enumerate(masks):
             if mask is not None:
-                legal[i] = self.legal(mask)
+                legal[i], masked = self.legal(mask), True
         for leaf, values in zip(self.leaves, map(np.asarray, columns), strict=True):
             if leaf.kind == "real":
                 vectors.append(values.reshape(rows, -1))
             elif leaf.kind == "choice":
                 vectors.append(one_hot(values.reshape(rows, -1), leaf))
             elif leaf.kind == "mask":
-                legal &= self.legal(values, rows)
+                legal, masked = legal & self.legal(values, rows), True
             else:
                 pixels = values.astype(np.int8 if self.record["board"] else np.uint8, copy=False)
-                require(
-                    pixels is values or (pixels == values).all(), f"{leaf} needs {pixels.dtype}"
-                )
+                require(pixels is values or (pixels == values).all(), f"{leaf} does not fit a byte")
                 images.append(channels_first(pixels))
         vector = np.concatenate(vectors or [np.empty((rows, 0))], 1, dtype=self.vector_dtype)
-        image = np.concatenate(images, 1) if images else np.empty((rows, 0, 0, 0), np.uint8)
-        return [vector, image, legal]
-
-    def observe(self, columns: Sequence[Any], masks: Any, ended: Any, kind: type[Exception]) -> Obs:
-        """Encode and check what envs show. Only an ended episode may allow no action."""
-        vector, image, legal = self.encode(columns, masks)
-        require(np.isfinite(vector).all(), "an observation is NaN or infinite", kind)
-        if not legal.all():
+        finite = np.count_nonzero(np.isfinite(vector)) == vector.size  # faster than all()
+        require(finite, "an observation is NaN or infinite", fault)
+        if masked:  # only an episode that has ended may allow no action
             stuck = ~legal.any(axis=1)
-            require((stuck <= ended).all(), "action_mask allows no action in a live state", kind)
+            require((stuck <= ended).all(), "action_mask allows no action in a live state", fault)
             legal[stuck] = True
+        image = np.concatenate(images, 1) if images else np.empty((rows, 0, 0, 0), np.uint8)
         return Obs(torch.from_numpy(vector), torch.from_numpy(image), torch.from_numpy(legal))
 
     def decode(self, chosen: Tensor) -> np.ndarray:
         """The agent's actions as the env takes them."""
-        action, dtype = chosen.cpu().numpy(), self.record["action_dtype"]
-        action = self.choices[action] + self.action.starts
-        return action.reshape(len(action), *self.action.shape).astype(dtype)
+        return self.actions[chosen.cpu().numpy()]
 
 
 def one_hot(values: np.ndarray, leaf: Leaf) -> np.ndarray:
@@ -704,9 +707,8 @@ def make_env(args: Args, env_fn: EnvFn | None = None, count: int = 1, train: boo
     options = args.env_kwargs | ({"render_mode": "human"} if args.render else {})
     if not train:  # Atari's aids to training would change the returns
         aids = ("reward_clipping", "episodic_life", "life_loss_info")
-        options |= {
-            name: False for name in aids if options.get(name) is True
-        } | args.eval_env_kwargs
+        options |= {name: False for name in aids if options.get(name) is True}
+        options |= args.eval_env_kwargs
     try:
         env = env_fn() if env_fn else env_by_id(args, copy.deepcopy(options), count)
     except Exception as error:
@@ -732,25 +734,27 @@ def make_env(args: Args, env_fn: EnvFn | None = None, count: int = 1, train: boo
 def env_by_id(args: Args, options: dict[str, Any], count: int) -> Any:
     module, _, name = args.env_id.rpartition(":")
     if module:
+        require(re.fullmatch(r"\w[\w.-]*", module), f"--env-id needs a module's name, not {module}")
         sys.path += {os.getcwd()} - {*sys.path}
         importlib.import_module(module)
     spec, limit = gym.registry.get(name), args.max_episode_steps
-    maker = str(spec.vector_entry_point) if spec and args.vector_mode == "auto" else "None"
-    slower = maker.startswith("gymnasium.") and count <= 4  # than its single form, which is equal
-    if spec and maker.startswith("ale_py"):
-        extra: dict[str, Any] = {"reward_clipping": False, "num_threads": args.threads}
-        extra["max_num_frames_per_episode"] = (
-            limit * options.get("frameskip", 4) if limit else 108_000
-        )
-    elif spec and spec.max_episode_steps and not (maker == "None" or slower or args.render):
-        extra = {"max_episode_steps": limit or spec.max_episode_steps}
-    else:
+    if not spec or not spec.vector_entry_point or args.vector_mode != "auto":
         return gym.make(name, **options)
-    envs = gym.make_vec(name, count, **extra | options)
+    maker = str(spec.vector_entry_point)
+    if maker.startswith("ale_py"):
+        options = {"reward_clipping": False, "num_threads": args.threads} | options
+        if limit:
+            options["max_num_frames_per_episode"] = limit * options.get("frameskip", 4)
+    elif args.render or not spec.max_episode_steps or (count <= 4 and "gymnasium." in maker):
+        return gym.make(name, **options)  # gymnasium's own vector forms pay only for more envs
+    else:
+        own = options.get("max_episode_steps") or spec.max_episode_steps
+        options["max_episode_steps"] = limit or own
+    envs = gym.make_vec(name, count, **options)
     mode = envs.metadata.get("autoreset_mode", None if spec.entry_point else "NextStep")
-    usable = getattr(mode, "value", mode) == "NextStep" and not hasattr(
-        envs.unwrapped, "action_masks"
-    )
+    inner = [x for env in (envs, *getattr(envs.unwrapped, "envs", [])) for x in layers(env)]
+    usable = getattr(mode, "value", mode) == "NextStep"
+    usable &= not any(hasattr(layer, "action_masks") for layer in inner)
     if usable and isinstance(envs.reset()[0], np.ndarray | dict | tuple):
         return envs
     envs.close()
@@ -779,12 +783,21 @@ class Adapter(gym.Wrapper):
         self.ended = terminated or truncated
         if not isinstance(reward, float | int):
             reward = np.asarray(reward).item() if np.asarray(reward).size == 1 else math.nan
-        kept = {"is_success": bool(info["is_success"])} if "is_success" in info else {}
+        kept = {"is_success": bool(np.all(info["is_success"]))} if "is_success" in info else {}
         return (obs, self.mask(info, terminated)), reward, bool(terminated), bool(truncated), kept
 
     def mask(self, info: dict[str, Any], terminated: bool) -> Any:
         mask = info.get("action_mask", info.get("action_masks"))
-        return tuple(self.ask()) if mask is None and callable(self.ask) and not terminated else mask
+        asked = self.ask() if mask is None and callable(self.ask) and not terminated else None
+        return mask if asked is None else tuple(asked)  # a tuple is one mask for each dimension
+
+
+class InTurn(gym.vector.SyncVectorEnv):
+    """Steps Adapters in turn. SyncVectorEnv's own step costs more than that of a small env."""
+
+    def step(self, actions: Any) -> Any:
+        *answers, infos = zip(*(x.step(actions[i]) for i, x in enumerate(self.envs)), strict=True)
+        return *answers, {"is_success": [any(x.values()) for x in infos]} if any(infos) else {}
 
 
 def make_worker(args: Args, env_fn: EnvFn | None, parent: int, seed: int) -> gym.Env:
@@ -802,10 +815,16 @@ def vectorize(first: gym.Env, args: Args, env_fn: EnvFn | None, count: int) -> A
         first.close()
         seeds = np.random.randint(2**31, size=count).tolist()
         makers = [partial(make_worker, args, env_fn, os.getpid(), seed) for seed in seeds]
-        return gym.vector.AsyncVectorEnv(makers, shared_memory=False, autoreset_mode="Disabled")
+        others = multiprocessing.active_children()
+        try:
+            return gym.vector.AsyncVectorEnv(makers, shared_memory=False, autoreset_mode="Disabled")
+        except (EOFError, ConnectionError) as error:
+            for worker in {*multiprocessing.active_children()} - {*others}:
+                worker.kill()  # or Python would wait for it at exit
+            raise RunError("an env's worker process died as it started") from error
     envs = [first, *(make_env(args, env_fn, train=True) for _ in range(count - 1))]
     require(len({id(x.unwrapped) for x in envs}) == count, "env_fn must make a new env each time")
-    return gym.vector.SyncVectorEnv([partial(Adapter, env) for env in envs], copy=False)
+    return InTurn([partial(Adapter, env) for env in envs], copy=False)
 
 
 class Envs:
@@ -826,7 +845,7 @@ class Envs:
         elif train:
             self.vector = vectorize(env, args, env_fn, count)
         else:  # an evaluation plays in turn, as copies might all play the same episode
-            self.vector = gym.vector.SyncVectorEnv([partial(Adapter, env)], copy=False)
+            self.vector = InTurn([partial(Adapter, env)], copy=False)
         self.limit = min(limits, default=0)  # of an episode's steps; 0 if none is declared
         self.count, self.device = self.vector.num_envs, torch.device("cpu")
         self.steps, self.always_masked, self.waiting = 0, True, False
@@ -836,27 +855,30 @@ class Envs:
         """Start new episodes. Env i is seeded with first + i, so streams are hashed far apart."""
         first = int(np.random.SeedSequence(stream).generate_state(1)[0]) // 4 if stream else None
         self.active, self.ended = np.ones(self.count, bool), np.zeros(self.count, bool)
-        self.returns, self.lengths = np.zeros(self.count), np.zeros(self.count, int)
+        self.returns, self.lengths = [0.0] * self.count, [0] * self.count
         self.observe(*self.call(self.vector.reset, seed=first))
 
     def step(self, chosen: Tensor) -> tuple[np.ndarray, ...]:
         """The reward, terminated, ended (terminated or truncated) and real, [N] each."""
         action, real = self.spaces.decode(chosen), self.active & ~self.ended
         raw, reward, terminated, truncated, info = self.call(self.vector.step, action)
-        if self.frame is not None:  # Atari's life_loss_info ends an episode, and plays on
+        if "episode_frame_number" in info:  # Atari's life_loss_info ends an episode, and plays on
             real = self.active & (info["episode_frame_number"] > self.frame)
-        reward, self.ended = np.where(real, reward, 0.0), np.logical_or(terminated, truncated)
-        require(math.isfinite(reward.sum()), "a reward is NaN, infinite or no number", RunError)
+        reward, terminated = np.array(reward, float), np.array(terminated, bool)
+        self.ended = np.logical_or(terminated, truncated)
+        rewards = reward.tolist()  # for a few dozen envs, a loop is faster than numpy
+        require(math.isfinite(sum(rewards)), "a reward is NaN, infinite or no number", RunError)
         self.observe(raw, info)
-        self.steps += int(np.count_nonzero(real))
-        self.returns += reward
-        self.lengths += real
-        for i in (real & self.ended).nonzero()[0]:
-            episode = {"episodic_return": self.returns[i], "episodic_length": self.lengths[i]}
-            episode |= {"success_rate": info["is_success"][i]} if "is_success" in info else {}
-            self.finished.append({name: float(value) for name, value in episode.items()})
-            self.returns[i] = self.lengths[i] = 0
-        return reward, terminated.astype(bool), self.ended, real
+        for i, (counts, ended) in enumerate(zip(real.tolist(), self.ended.tolist(), strict=True)):
+            self.steps += counts
+            self.returns[i] += counts * rewards[i]
+            self.lengths[i] += counts
+            if counts and ended:
+                episode = {"episodic_return": self.returns[i], "episodic_length": self.lengths[i]}
+                won = {"success_rate": float(info["is_success"][i])} if "is_success" in info else {}
+                self.finished.append(episode | won)
+                self.returns[i] = self.lengths[i] = 0
+        return reward, terminated, self.ended, real
 
     def observe(self, raw: Any, info: dict[str, Any]) -> None:
         if self.native:
@@ -872,9 +894,7 @@ class Envs:
             require(len(seen) == 1, f"{leaf} changes: turn it into numbers in a wrapper")
         if self.always_masked:
             self.always_masked = all(masks[i] is not None for i in (~self.ended).nonzero()[0])
-        self.obs = self.spaces.observe(columns, masks, self.ended, RunError)
-        if self.device.type != "cpu":
-            self.obs = Obs(*(part.to(self.device, non_blocking=True) for part in self.obs))
+        self.obs = self.spaces.encode(columns, masks, self.ended, RunError).to(self.device)
         self.frame = copy.copy(info.get("episode_frame_number"))
 
     def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -926,9 +946,9 @@ def plain(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return (list if isinstance(value, list) else tuple)(map(plain, value))
     value = value.item() if isinstance(value, np.generic) else value
-    known = type(value) in (int, float, str, bool) or value is None or isinstance(value, Path)
+    known = value is None or type(value) in (int, float, str, bool)
     require(known, f"a {type(value).__name__} cannot be saved with the run: pass it by env_fn")
-    return str(value) if isinstance(value, Path) else value
+    return value
 
 
 def check_flags(args: Args) -> None:
@@ -937,9 +957,10 @@ def check_flags(args: Args) -> None:
     positive = ["batch_size", "train_frequency", "target_network_frequency", "n_step", "tau"]
     positive += ["num_envs", "max_episode_steps", "learning_rate"]
     hints = get_type_hints(Args)
-    for name, value in plain(vars(args)).items():
+    for name, value in vars(args).items():
         require(name in hints, f"there is no flag {flag(name)}")
-        if type(value) in (int, float) and name != "target_return":
+        value = str(value) if isinstance(value, Path) else plain(value)
+        if isinstance(value, int | float) and name != "target_return":
             require(value > 0 or name not in positive, f"{flag(name)} must be above 0: {value}")
             require(value <= 1 or name not in shares, f"{flag(name)} must be at most 1: {value}")
             require(value >= 0, f"{flag(name)} must be at least 0: {value}")
@@ -949,6 +970,7 @@ def check_flags(args: Args) -> None:
         elif hints[name] == dict[str, Any]:
             require(isinstance(value, dict), f"""{flag(name)} takes JSON, as in '{{"size": 4}}'""")
         elif hints[name] == tuple[int, ...]:
+            require(all(x % 1 == 0 for x in value), f"{flag(name)} takes whole numbers: {value}")
             value = tuple(map(int, value))
         elif hints[name] == str | None and value:
             value = os.path.expanduser(value)
@@ -1071,8 +1093,7 @@ class Policy:
 
     def __call__(self, obs: Any, mask: Any = None, deterministic: bool | None = None) -> Any:
         require(mask is not None or not self.needs_mask, "this policy needs the env's action_mask")
-        columns = [[leaf.read(obs)] for leaf in self.spaces.leaves]
-        seen = self.spaces.observe(columns, [mask], False, InputError)
+        seen = self.spaces.encode([[leaf.read(obs)] for leaf in self.spaces.leaves], [mask])
         explore = self.draws if deterministic is None else not deterministic
         action = self.spaces.decode(self.agent.act(seen, explore))
         return int(action[0]) if self.spaces.action.sizes and action.ndim == 1 else action[0, ...]
@@ -1114,8 +1135,8 @@ def evaluate(
             totals, length = np.zeros(envs.count), 0
             while envs.active.any():
                 pause()
-                reward, terminated, ended, _ = envs.step(policy.agent.act(envs.obs, draw))
-                totals, length = totals + reward, length + 1
+                reward, terminated, ended, real = envs.step(policy.agent.act(envs.obs, draw))
+                totals, length = totals + real * reward, length + 1
                 envs.active &= ~ended  # one episode each, or short ones would weigh more
             cut += envs.capped and length == STEP_CAP and not terminated[0]
             returns += totals.tolist()[: args.eval_episodes - len(returns)]
@@ -1146,6 +1167,8 @@ def play(args: Args, env_fn: EnvFn | None = None) -> list[float]:
 def say(text: str, end: str = "\n") -> None:
     try:
         print(text, end=end, flush=True)
+    except UnicodeError:
+        say(ascii(text), end)
     except (OSError, ValueError):  # a closed pipe or terminal must not end the training
         sys.stdout = None
 
@@ -1197,7 +1220,8 @@ class Run:
         require(not args.evaluate, "train does not evaluate a saved policy: call play")
         saved = load(args.resume, "checkpoint.pt") if args.resume else {}
         saved = load(args.init_from, any_script=True) if args.init_from else saved
-        args = checked_for_training(with_saved_flags(args, saved), saved, env_fn)
+        args = with_saved_flags(Args(**vars(args) | {"env_id": ""}) if env_fn else args, saved)
+        check_for_training(args, saved)
         self.saved, self.env_fn, self.on_log, self.cleanup = saved, env_fn, on_log, cleanup
         self.state = State(**saved["state"]) if args.resume else State()
         like = Spaces(saved["spaces"]) if saved else None
@@ -1216,6 +1240,7 @@ class Run:
         self.envs.device, self.envs.steps = device, self.state.steps
         self.agent = make_agent(args, spaces, saved).to(device)
         self.logged: dict[str, float] = {}
+        self.best: float | None = None  # the score of best.pt
         self.policy = Policy(self.agent, spaces, args, needs_mask=True)
         self.folder = claim_folder(args, cleanup)
         self.kept, self.signal = False, 0  # whether the run has a checkpoint; a signal received
@@ -1231,10 +1256,8 @@ class Run:
                 with refusing(f"the saved {name} does not fit, so use --init-from"):
                     part.load_state_dict(self.saved["parts"][name])
             torch.set_rng_state(self.saved["rng"])
-            self.policy.draws, self.policy.needs_mask = (
-                self.saved["draws"],
-                self.saved["needs_mask"],
-            )
+            self.policy.draws = self.saved["draws"]
+            self.policy.needs_mask = self.saved["needs_mask"]
             state.solved &= self.saved["args"]["target_return"] == args.target_return
         self.saved, self.first_step, self.kept = {}, state.steps, bool(args.resume)
         save(self.folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in state.log))
@@ -1263,9 +1286,8 @@ class Run:
         if self.signal:
             self.save()
             say(f"\nstopped and saved; to go on, give --resume {self.folder}")
-            raise (
-                KeyboardInterrupt if self.signal == signal.SIGINT else SystemExit(128 + self.signal)
-            )
+            by_key = self.signal == signal.SIGINT
+            raise KeyboardInterrupt if by_key else SystemExit(128 + self.signal)
 
     def going(self) -> bool:
         return self.state.steps < self.args.total_timesteps and not self.state.solved
@@ -1285,18 +1307,16 @@ class Run:
         state.seconds += time.monotonic() - self.clock
         state.episodes += len(envs.finished)
         state.unlogged += envs.finished
-        envs.finished = []
+        envs.finished, self.policy.draws = [], False  # only a final evaluation decides that
         if "td_loss" in logged and not self.kept:
             self.save()
 
-        period, returns = args.eval_every, []
-        if args.target_return is not None:
+        period, target, returns = args.eval_every, args.target_return, []
+        if target is not None:
             period = period or max(1, args.total_timesteps // 20)
         if period and args.eval_episodes and (due(period) or not self.going()):
             returns = self.keep_best()
-            state.solved = (
-                args.target_return is not None and at_least(returns) >= args.target_return
-            )
+            state.solved = target is not None and at_least(returns) >= target
         log_every = min(max(1, args.total_timesteps // 100), 10_000)
         if state.steps < args.total_timesteps and (returns or due(log_every)):  # or finish does it
             self.write(self.row(), returns)
@@ -1304,11 +1324,19 @@ class Run:
 
     def keep_best(self) -> list[float]:
         """Evaluate, always on the same episodes, and save the policy if it is the best so far."""
-        returns, _ = self.evaluate(2, self.args.sample)
-        path, score = self.folder / "best.pt", float(np.mean(returns))
+        path, args = self.folder / "best.pt", self.args
+        if self.best is None and path.exists():  # a resumed run may play other episodes
+            earlier = load_policy(path, seed=args.seed, eval_episodes=args.eval_episodes)
+            scores, _ = evaluate(earlier, self.env_fn, 2, args.sample, self.stop_if_asked)
+            self.best = float(np.mean(scores)) if "eval_return" in load(path) else math.inf
+        returns, _ = self.evaluate(2, args.sample)
+        score = float(np.mean(returns))
         self.show(f"step {self.state.steps:,} | evaluation {score:.6g}", last=True)
-        if not path.exists() or score >= load(path).get("eval_return", math.inf):
+        if self.best is None or score >= self.best:
+            if not self.kept:  # a folder with a best.pt is taken, so it must be able to go on
+                self.save()
             save(path, self.policy_file() | {"eval_return": score, "steps": self.state.steps})
+            self.best = score
         return returns
 
     def row(self) -> dict[str, Any]:
@@ -1317,17 +1345,16 @@ class Run:
         row: dict[str, Any] = {"episodes": self.state.episodes}
         row |= {"episodic_return": None, "episodic_length": None}
         for name in sorted({name for episode in episodes for name in episode}):
-            row[name] = float(np.mean([episode[name] for episode in episodes if name in episode]))
+            row[name] = float(np.mean([episode.get(name, 0) for episode in episodes]))
         return row | self.logged
 
     def progress(self) -> str:
         state, total = self.state, self.args.total_timesteps
-        scores = (
-            f"{x:.4g}" for row in state.log[::-1] if (x := row["episodic_return"]) is not None
-        )
+        returns = (row["episodic_return"] for row in reversed(state.log))
+        score = next((f"{x:.4g}" for x in returns if x is not None), "-")
         speed = max(state.steps, 1) / max(state.seconds, 1e-9)
         clock = f"{speed:,.0f} steps/s | {max(total - state.steps, 0) / speed:.0f} s left"
-        return f"step {state.steps:,}/{total:,} | return {next(scores, '-')} | {clock}"
+        return f"step {state.steps:,}/{total:,} | return {score} | {clock}"
 
     def write(self, row: dict[str, Any], returns: list[float]) -> None:
         steps, seconds = self.state.steps, self.state.seconds
@@ -1389,11 +1416,9 @@ class Run:
         parts = {name: part.state_dict() for name, part in self.parts.items()}
         rest = {"state": vars(self.state), "parts": parts, "rng": torch.get_rng_state()}
         save(self.folder / "checkpoint.pt", policy | rest)
-        record = {key: policy[key] for key in ("format_version", "algorithm", "script")}
+        record = policy["args"] | {x: policy[x] for x in ("format_version", "algorithm", "script")}
         record["versions"] = {x.__name__: x.__version__ for x in (torch, np, gym, tyro)}
-        save(
-            self.folder / "args.json", json.dumps(policy["args"] | record, indent=2, skipkeys=True)
-        )
+        save(self.folder / "args.json", json.dumps(record, indent=2, skipkeys=True))
         self.kept, self.saved_at = True, time.monotonic()
 
     def finish(self) -> Result:
@@ -1420,21 +1445,19 @@ class Run:
         return Result(load_policy(self.folder), returns, state.steps, self.folder)
 
 
-def checked_for_training(args: Args, saved: dict[str, Any], env_fn: EnvFn | None) -> Args:
+def check_for_training(args: Args, saved: dict[str, Any]) -> None:
     """Refuse flags that would give a wrong result, or put a secret into the run's files."""
+    require(args.env_id or not args.eval_env_kwargs, "--eval-env-kwargs needs --env-id")
     if args.resume:
         for name in (*ENV_FLAGS, "num_envs", "buffer_size"):
             old, new = saved["args"].get(name, getattr(args, name)), getattr(args, name)
-            same = old == new or (name == "env_id" and not old)
-            require(same, f"--resume cannot change {flag(name)} from {old}: use --init-from")
+            require(old == new, f"--resume keeps {flag(name)} {old!r}: use --init-from")
     else:
         names = " ".join(re.findall(r"'([^']*)':", repr([args.env_kwargs, args.eval_env_kwargs])))
         secret = re.search("api_key|password|secret|access_token", names.lower())
         require(not secret, "the env's arguments are saved: pass secrets by environment variables")
         wanted = args.eval_every or args.target_return is not None
         require(args.eval_episodes or not wanted, "evaluations need --eval-episodes above 0")
-    require(not (env_fn and args.eval_env_kwargs), "--eval-env-kwargs needs --env-id")
-    return Args(**vars(args) | {"env_id": ""}) if env_fn else args
 
 
 def claim_folder(args: Args, cleanup: ExitStack) -> Path:
@@ -1447,7 +1470,9 @@ def claim_folder(args: Args, cleanup: ExitStack) -> Path:
     require(not moved, "--resume goes on in its own folder: drop --run-dir, or copy the folder")
     with refusing(f"{folder} is in use by another run, or cannot be written"):
         cleanup.enter_context(filelock.FileLock(folder / ".lock", blocking=False))
-    taken = any(path.name in RUN_FILES and path.stat().st_size for path in folder.iterdir())
+    filled = {path.name: path for path in folder.iterdir() if path.stat().st_size}
+    log = filled.get("metrics.jsonl")  # ours, with no other file, is of a run that never trained
+    taken = filled.keys() & RUN_FILES or (log and b'"sps"' not in log.read_bytes())
     require(args.resume or not taken, f"--run-dir {folder} is taken: name another, or use --resume")
     return folder
 
@@ -1461,15 +1486,11 @@ def open_run(args: Args, env_fn: EnvFn | None, on_log: OnLog | None) -> Iterator
             run = Run(args, env_fn, on_log, cleanup)
             yield run
         except Exception as error:
-            if run and run.kept:
+            if run and run.kept and run.state.steps > run.first_step:
                 with suppress(RunError):  # the first error is the one to show
                     run.save()
-            elif run and not args.resume:  # it has not trained, so leave the folder free
-                for name in ("metrics.jsonl", "best.pt"):
-                    (run.folder / name).unlink(missing_ok=True)
-            if isinstance(error, MemoryError | torch.OutOfMemoryError) or "t allocate" in str(
-                error
-            ):
+            too_large = isinstance(error, MemoryError | torch.OutOfMemoryError)
+            if too_large or "can't allocate memory" in str(error):  # as torch says it on the CPU
                 mend = "lower --buffer-size, --batch-size, --num-envs or --hidden-sizes"
                 raise InputError(f"the run does not fit in memory: {mend}") from error
             raise
