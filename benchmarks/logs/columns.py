@@ -59,7 +59,7 @@ class Part:
 
     @property
     def is_mask(self) -> bool:
-        return self.flag == "masks" or self.keys[-1:] == ("action_mask",)
+        return self.flag == "masks" or self.keys[-1:] in [("action_mask",), ("action_masks",)]
 
     @property
     def stems(self) -> list[str]:

@@ -155,11 +155,29 @@ def read_columns(log: Log, found: dict[Part, list[int]]) -> dict[Part, list[np.n
     return data
 
 
+def seem_whole_episodes(data: dict[Part, list[np.ndarray]], action: Part) -> bool:
+    """Whether each row seems to be an episode: every array's second axis has its steps."""
+    shapes = [values.shape for part in data for values in data[part]]
+    if min(map(len, shapes)) < 2:
+        return False
+    steps = data[action][0].shape[1]
+    # Short vectors may be as long as the action by chance.
+    return steps > 1 and all(
+        values.shape[1] - steps in (0, 1) and (values.ndim > 2 or steps > 16)
+        for part in data
+        if part.flag == "observations"
+        for values in data[part]
+    )
+
+
 def read_steps(log: Log, found: dict[Part, list[int]], clip: bool) -> Arrays:
     """The arrays of one log, by their names in a file of demonstrations."""
     data = read_columns(log, found)
     blocks = {part: Block.of(log, part, found[part], data[part]) for part in found}
     action = next(part for part in found if part.flag == "actions")
+    if action.space is None and seem_whole_episodes(data, action):
+        remedy = "give a row for each step, or --env-id if they have one"
+        raise UsageError(f"{log.place}: the arrays seem to be (episodes, steps, ...): {remedy}")
     marks = {part: block for part, block in blocks.items() if part.flag in MARKS}
     order, starts = find_episodes(marks, len(blocks[action].values))
     arrays = {"episode_starts": starts}

@@ -418,6 +418,13 @@ def test_a_bad_npz_file_is_refused(arrays, cause, refusal):
     assert cause in refusal("log.npz", *env())
 
 
+def test_with_no_env_an_episode_is_not_taken_for_an_action_of_many_entries(refusal):
+    np.savez("log.npz", obs=np.zeros((4, 11, 2)), actions=np.zeros((4, 10), int))
+    assert "seem to be (episodes, steps, ...)" in refusal("log.npz")
+    np.savez("log.npz", obs=np.zeros((4, 3)), actions=np.zeros((4, 3), int))
+    assert convert("log.npz")["actions"].shape == (4, 3)
+
+
 def test_files_that_do_not_agree_are_refused(refusal):
     Path("wide.csv").write_text(f"{HEADER},obs_2\n1,2,0,3\n")
     Path("paid.csv").write_text(f"{HEADER},reward\n1,2,0,3\n")
