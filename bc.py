@@ -484,7 +484,7 @@ class Obs(NamedTuple):
     mask: Tensor  # [B, A] bools, true for a legal action
 
     def to(self, device: torch.device) -> Obs:
-        moved = (part.to(device, non_blocking=part.is_cpu) for part in self)
+        moved = (part.to(device, non_blocking=True) for part in self)
         return self if self.mask.device == device else Obs(*moved)
 
 
@@ -899,7 +899,7 @@ def load_demos(args: Args, spaces: Spaces | None) -> Demos:
         else:
             arrays, own_spaces = read_minari(str(args.demos), args)
         return make_demos(arrays, spaces or own_spaces, args)
-    except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, TypeError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"--demos {args.demos}: {error}") from error
 
 
@@ -916,6 +916,7 @@ def read_npz(path: Path) -> Arrays:
             require(root or usual == "action_masks", f"no array '{usual}' among {list(file)[:12]}")
             names = [name for name in file if name.partition("/")[0] == root]
             arrays |= {usual + name.removeprefix(root): file[name] for name in names}
+        require("actions" in arrays, "'actions' must be one array")
         rows = len(np.atleast_1d(arrays["actions"]))
         if "acts" in file and "indices" in file:  # the imitation library's, with last observations
             cuts = file["indices"].ravel().astype(int)
@@ -949,8 +950,8 @@ def read_minari(source: str, args: Args) -> tuple[Arrays, Spaces]:
         count = len(episode.actions)  # there is usually one observation more
         parts = {name_of(x): x.find(episode.observations) for x in leaves(observation)}
         parts |= {"actions": episode.actions, "episode_starts": np.arange(count) == 0}
-        if "action_mask" in (episode.infos or {}):
-            parts["action_masks"] = episode.infos["action_mask"]
+        for key in (episode.infos or {}).keys() & MASK_KEYS:
+            parts["action_masks"] = episode.infos[key]
             require(len(parts["action_masks"]) > count, "an episode lacks its first state's mask")
         episodes.append({name: values[:count] for name, values in parts.items()})
     require(len({tuple(x) for x in episodes}) == 1, "it needs episodes that hold the same arrays")
@@ -970,7 +971,7 @@ def check_rows(good: np.ndarray, name: str, expected: str, values: np.ndarray) -
 def make_demos(arrays: Arrays, spaces: Spaces | None, args: Args) -> Demos:
     """Check named arrays against each other and the spaces, and line them up."""
     rows = len(np.atleast_1d(arrays["actions"]))
-    require(rows, "'actions' has no rows")
+    require(arrays["actions"].size, "'actions' has no rows")
     for name, values in list(arrays.items()):
         require(values.shape[:1] == (rows,), f"'{name}' is {values.shape}: expected {rows} rows")
         require("action_masks/" not in name, "'action_masks' must be one array, side by side")
@@ -999,7 +1000,8 @@ def make_demos(arrays: Arrays, spaces: Spaces | None, args: Args) -> Demos:
         require(undone, "--flip-actions must be a permutation that undoes itself, such as 0 2 1")
     starts = np.zeros(rows, bool)
     for name in arrays.keys() & {"episode_starts", *END_KEYS}:
-        marks = arrays[name].reshape(rows) != 0
+        marks = arrays[name].ravel() != 0
+        require(len(marks) == rows, f"'{name}' needs one mark for each row")
         starts[1:] |= marks[1:] if name == "episode_starts" else marks[:-1]
     return Demos(spaces, observations, actions, legal, "action_masks" in arrays, starts.cumsum())
 
@@ -1019,7 +1021,7 @@ def guess_spaces(arrays: Arrays, args: Args) -> Spaces:
 
     given = arrays["actions"]
     actions = given.reshape(len(given), -1).astype(np.float64)
-    if actions.shape[1] > 1 and not any(x.ndim == 1 for x in arrays.values()):
+    if given.ndim > 1 and given.shape[1] > 4 and not any(x.ndim == 1 for x in arrays.values()):
         shapes = [x.shape for name, x in arrays.items() if name.startswith("observations")]
         steps = all(x[1] - given.shape[1] in (0, 1) and (len(x) > 2 or x[1] > 16) for x in shapes)
         mend = "give a row for each step, and mark the first ones in 'episode_starts'"

@@ -139,7 +139,7 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
         optimizer = Adam(agent, args, beta2=0.99)  # to forget the first noise's large gradients
         replay = Replay(args, envs.device)
         run.begin(target=target, optimizer=optimizer, replay=replay)
-        replay.see(envs.obs)
+        replay.see(envs.cpu_obs)
         batches = replay.batches()
         warm_up = min(args.learning_starts, args.total_timesteps // 2)
 
@@ -184,7 +184,7 @@ def explore(agent: Agent, envs: Envs, replay: Replay) -> None:
     cut = strayed | envs.ended
     reward, terminated, _, real = envs.step(action)
     replay.write(action=action.numpy(), reward=reward, terminated=terminated, real=real, cut=cut)
-    replay.see(envs.obs)
+    replay.see(envs.cpu_obs)
 
 
 def update(
@@ -319,7 +319,7 @@ class Replay:
     def see(self, obs: Obs) -> None:
         """Begin N new slots, with the observations that the next actions will be taken in."""
         self.written += self.stride
-        vector, image, mask = map(Tensor.numpy, obs.to(torch.device("cpu")))
+        vector, image, mask = (part.numpy() for part in obs)
         self.write(vector=vector, image=image, mask=mask, real=np.zeros(self.stride, bool))
 
     def write(self, **columns: np.ndarray) -> None:
@@ -551,7 +551,7 @@ class Obs(NamedTuple):
     mask: Tensor  # [B, A] bools, true for a legal action
 
     def to(self, device: torch.device) -> Obs:
-        moved = (part.to(device, non_blocking=part.is_cpu) for part in self)
+        moved = (part.to(device, non_blocking=True) for part in self)
         return self if self.mask.device == device else Obs(*moved)
 
 
@@ -943,7 +943,8 @@ class Envs:
             require(len(seen) == 1, f"{leaf} changes: turn it into numbers in a wrapper")
         if self.always_masked:
             self.always_masked = all(masks[i] is not None for i in (~self.ended).nonzero()[0])
-        self.obs = self.spaces.encode(columns, masks, self.ended, RunError).to(self.device)
+        self.cpu_obs = self.spaces.encode(columns, masks, self.ended, RunError)  # for the replay
+        self.obs = self.cpu_obs.to(self.device)
         self.frame = copy.copy(info.get("episode_frame_number"))
 
     def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

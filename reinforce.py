@@ -433,7 +433,7 @@ class Obs(NamedTuple):
     mask: Tensor  # [B, A] bools, true for a legal action
 
     def to(self, device: torch.device) -> Obs:
-        moved = (part.to(device, non_blocking=part.is_cpu) for part in self)
+        moved = (part.to(device, non_blocking=True) for part in self)
         return self if self.mask.device == device else Obs(*moved)
 
 
