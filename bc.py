@@ -1178,7 +1178,10 @@ def save(path: Path, content: Any) -> None:
     with refusing(f"cannot write {path}", RunError), ExitStack() as cleanup:
         cleanup.callback(draft.unlink, missing_ok=True)
         with draft.open("wb") as file:
-            file.write(content.encode()) if isinstance(content, str) else torch.save(content, file)
+            if isinstance(content, str):
+                file.write(content.encode())
+            else:
+                torch.save(content, file)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
@@ -1592,7 +1595,7 @@ def claim_folder(args: Args, cleanup: ExitStack) -> Path:
     require(not moved, "--resume goes on in its own folder: drop --run-dir, or copy the folder")
     with refusing(f"{folder} is in use by another run, or cannot be written"):
         cleanup.enter_context(filelock.FileLock(folder / ".lock", blocking=False))
-    filled = {path.name: path for path in folder.iterdir() if path.stat().st_size}
+    filled = {path.name: path for path in folder.iterdir() if path.lstat().st_size}
     log = filled.get("metrics.jsonl")  # ours, with no other file, is of a run that never trained
     taken = filled.keys() & RUN_FILES or (log and b'"sps"' not in log.read_bytes())
     require(args.resume or not taken, f"--run-dir {folder} is taken: name another, or use --resume")

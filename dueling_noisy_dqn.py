@@ -1088,7 +1088,10 @@ def save(path: Path, content: Any) -> None:
     with refusing(f"cannot write {path}", RunError), ExitStack() as cleanup:
         cleanup.callback(draft.unlink, missing_ok=True)
         with draft.open("wb") as file:
-            file.write(content.encode()) if isinstance(content, str) else torch.save(content, file)
+            if isinstance(content, str):
+                file.write(content.encode())
+            else:
+                torch.save(content, file)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
@@ -1353,7 +1356,7 @@ class Run:
             self.logged[name] = float(value)
             finite = math.isfinite(self.logged[name])
             require(finite, f"{name} is NaN or infinite: lower --learning-rate", RunError)
-        due, state.steps = partial(crossings, state.steps, envs.steps), envs.steps
+        state.steps = envs.steps
         state.seconds += time.monotonic() - self.clock
         state.episodes += len(envs.finished)
         state.unlogged += envs.finished
@@ -1361,6 +1364,7 @@ class Run:
         if "td_loss" in logged and not self.kept:
             self.save()
 
+        due = partial(crossings, state.log[-1]["step"] if state.log else 0, state.steps)
         period, target, returns = args.eval_every, args.target_return, []
         if target is not None:
             period = period or max(1, args.total_timesteps // 20)
@@ -1520,7 +1524,7 @@ def claim_folder(args: Args, cleanup: ExitStack) -> Path:
     require(not moved, "--resume goes on in its own folder: drop --run-dir, or copy the folder")
     with refusing(f"{folder} is in use by another run, or cannot be written"):
         cleanup.enter_context(filelock.FileLock(folder / ".lock", blocking=False))
-    filled = {path.name: path for path in folder.iterdir() if path.stat().st_size}
+    filled = {path.name: path for path in folder.iterdir() if path.lstat().st_size}
     log = filled.get("metrics.jsonl")  # ours, with no other file, is of a run that never trained
     taken = filled.keys() & RUN_FILES or (log and b'"sps"' not in log.read_bytes())
     require(args.resume or not taken, f"--run-dir {folder} is taken: name another, or use --resume")
