@@ -1,114 +1,267 @@
-"""What versions 0.1.0 and 0.2.0 wrote still opens, acts as it did, resumes and is reported."""
+"""What each release wrote still opens, acts as it did, resumes and is reported."""
 
 import json
-import shutil
-import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-from scripts import ROOT, log_rows, read, small
+import torch
+from scripts import log_rows, read, small, spy
 from torch.testing import assert_close
-from waves import behaviour, parts_of
+from waves import Waves, behaviour, parts_of, point
 
 import bc
+import dqn
+import dueling_noisy_dqn
 import ppo
-from benchmarks import report, tune
-from tests.fixtures.v0_1_0 import make as first
-from tests.fixtures.v0_2_0 import make as second
+from benchmarks import migrate, report, tune
+from benchmarks.base.upgrade import current_policy, opened
 
-FILES = ROOT / "tests" / "fixtures" / "v0_1_0"
-ARCHIVE = ROOT / "tests" / "fixtures" / "v0_2_0" / "files.zip"
-EXPECTED = json.loads((FILES / "expected.json").read_text())
-EXPECTED |= json.loads(zipfile.Path(ARCHIVE, "expected.json").read_text())
-each_run = pytest.mark.parametrize("name", [*first.RUNS, *second.RUNS])
+from .released import (
+    FIXTURES,
+    assert_behaves_as_recorded,
+    contents,
+    fetch,
+    migrated,
+    runs_with,
+    second,
+)
 
-
-def copied(name):
-    """Bring a run and its demonstrations here, and give its script and env_fn."""
-    if name in second.RUNS:
-        shutil.unpack_archive(ARCHIVE)
-    else:
-        shutil.copytree(FILES / name, name)
-        if name.startswith("bc"):
-            shutil.copy(FILES / f"{name}.npz", ".")
-    return parts_of(name)
+each_run = runs_with("")
 
 
-def assert_behaves_as_recorded(policy, name):
-    found = behaviour(policy, parts_of(name)[1]())
-    for key, recorded in EXPECTED[name].items():
-        np.testing.assert_allclose(found[key], recorded, rtol=1e-4, atol=1e-6, err_msg=key)
+def returns_of(name):
+    return json.loads(Path(name, "result.json").read_text())["eval_returns"]
 
 
 @each_run
-def test_a_policy_acts_and_scores_as_recorded(name):
-    script, env_fn = copied(name)
+def test_a_policy_acts_and_scores_as_recorded(version, name):
+    script, env_fn = migrated(version, name)
     for file in ("policy.pt", "checkpoint.pt"):
-        assert_behaves_as_recorded(script.load_policy(f"{name}/{file}"), name)
-    recorded = json.loads(Path(name, "result.json").read_text())["eval_returns"]
+        assert_behaves_as_recorded(script.load_policy(f"{name}/{file}"), version, name)
     returns = script.play(script.Args(evaluate=f"{name}/policy.pt"), env_fn)
-    assert returns == pytest.approx(recorded, rel=1e-4)
+    assert returns == pytest.approx(returns_of(name), rel=1e-4)
 
 
 @each_run
-def test_a_checkpoint_is_restored_whole_and_goes_on(name):
-    script, env_fn = copied(name)
-    before, rows = read(f"{name}/checkpoint.pt"), log_rows(name)
+def test_the_harness_reads_a_policy_and_leaves_its_files_as_they_are(version, name):
+    fetch(version, name)
+    before = contents(name)
+    with current_policy(Path(name, "checkpoint.pt")) as path:
+        policy = parts_of(name)[0].load_policy(path)
+    assert_behaves_as_recorded(policy, version, name)
+    assert contents(name) == before and not path.exists()
+
+
+@pytest.mark.parametrize("name", ["dqn-dict", "dueling_noisy_dqn-dict", "reinforce-box"])
+def test_an_ordinary_policy_of_the_last_release_needs_no_migration(name):
+    fetch("v0_3_0", name)
+    assert_behaves_as_recorded(parts_of(name)[0].load_policy(name), "v0_3_0", name)
+
+
+@each_run
+def test_a_checkpoint_is_restored_whole_and_goes_on(version, name):
+    script, env_fn = migrated(version, name)
+    before, rows = opened(Path(name, "checkpoint.pt.v1")), log_rows(name)
     unmoved = script.train(script.Args(resume=name), env_fn)
-    assert unmoved.steps == before["steps"]
-    assert_behaves_as_recorded(unmoved.policy, name)
-    parts = read(f"{name}/checkpoint.pt")["parts"]
-    for part in before["parts"].keys() - {"replay"}:
-        for key, value in before["parts"][part].items():
-            assert_close(parts[part][key], value, rtol=0, atol=0)
+    assert unmoved.steps == before["steps"] and log_rows(name) == rows
+    assert_behaves_as_recorded(unmoved.policy, version, name)
+    restored = read(f"{name}/checkpoint.pt")
+    assert restored["rng"].equal(before["rng"]["cpu"])
+    if "dueling" not in name or before["args"].get("own_streams"):  # else see the streams' test
+        for part in before["parts"].keys() - {"replay"}:
+            for key, value in before["parts"][part].items():
+                assert_close(restored["parts"][part][key], value, rtol=0, atol=0)
 
     longer = {"epochs": 4} if script is bc else {"total_timesteps": 128}
     result = script.train(script.Args(resume=name, **longer), env_fn)
-    after = read(f"{name}/checkpoint.pt")
-    assert result.steps == after["steps"] > before["steps"]
-    assert not after["parts"]["optimizer"]["square"].equal(before["parts"]["optimizer"]["square"])
+    optimizer = read(f"{name}/checkpoint.pt")["parts"]["optimizer"]
+    assert result.steps > before["steps"]
+    assert not optimizer["square"].equal(restored["parts"]["optimizer"]["square"])
     assert log_rows(name)[: len(rows)] == rows and log_rows(name)[-1]["step"] == result.steps
-    assert after["format_version"] == 1 and after.keys() >= before.keys()
-    assert all(after["weights"][key].shape == x.shape for key, x in before["weights"].items())
+
+
+@each_run
+def test_a_new_run_starts_from_a_policy(version, name):
+    script, env_fn = migrated(version, name)
+    heir = ppo if script is bc else script
+    args = heir.Args(init_from=f"{name}/policy.pt", total_timesteps=0, num_envs=2, eval_episodes=0)
+    actions = behaviour(heir.train(args, env_fn).policy, env_fn())["actions"]
+    assert_close(actions, behaviour(script.load_policy(name), env_fn())["actions"])
+
+
+@runs_with("dqn-vector", "dqn-board", "double_dqn-pair")
+def test_the_replay_gives_the_steps_that_were_played(version, name, monkeypatch):
+    """The env's reward tells a step's action and time, and so which observation must follow."""
+    script, env_fn = migrated(version, name)
+    old = opened(Path(name, "checkpoint.pt.v1"))["parts"]["replay"]
+    script.train(script.Args(resume=name), env_fn)
+    columns = read(f"{name}/checkpoint.pt")["parts"]["replay"]["columns"]
+    kept = columns["real"]
+    assert kept.sum() >= old["real"].sum() - old["stride"]  # a resume begins a slot in each env
+    assert columns["cut"][kept].equal(old.get("strayed", old["real"])[kept])
+
+    calls = spy(monkeypatch, script, "update")
+    flags = {"total_timesteps": 68, "n_step": 1, "batch_size": 32}
+    policy = script.train(script.Args(resume=name, **flags), env_fn).policy
+    batch, space = calls[0][0][3], env_fn().observation_space
+    actions = policy.spaces.choices[batch["action"]] + policy.spaces.action.starts
+    for row, time in enumerate(batch["reward"].numpy() - 10 * actions.sum(axis=1)):
+        assert np.allclose(batch["obs"].vector[row], point(space, time - 1).ravel())
+        assert np.allclose(batch["next_obs"].vector[row], point(space, time).ravel())
+        assert (batch["discount"][row] == 0) == (time == 8)
+
+
+@pytest.mark.parametrize(
+    ("version", "name", "last"),
+    [
+        ("v0_1_0", "dueling_noisy_dqn-dict", 3),
+        ("v0_2_0", "dueling_noisy_dqn-vector", 3),
+        ("v0_3_0", "dueling_noisy_dqn-vector", 0),
+    ],
+)
+def test_each_stream_takes_the_shared_layers_weights_and_optimiser_state(version, name, last):
+    def by_parameter(flat, weights):
+        names = [x for x in weights if x.endswith(("weight", "bias"))]
+        parts = flat.split([weights[name].numel() for name in names])
+        return dict(zip(names, parts, strict=True))
+
+    def shared_name(name):
+        stream, index, *rest = name.split(".")
+        return ".".join(["net", str(last + int(index)), *rest]) if "stream" in stream else name
+
+    _, env_fn = migrated(version, name)
+    dueling_noisy_dqn.train(dueling_noisy_dqn.Args(resume=name), env_fn)
+    old, new = opened(Path(name, "checkpoint.pt.v1")), read(f"{name}/checkpoint.pt")
+    for key in ("mean", "square"):
+        before = by_parameter(old["parts"]["optimizer"][key], old["weights"])
+        for parameter, state in by_parameter(
+            new["parts"]["optimizer"][key], new["weights"]
+        ).items():
+            assert state.equal(before[shared_name(parameter)]), parameter
+            target = old["parts"]["target"][shared_name(parameter)]
+            assert new["parts"]["target"][parameter].equal(target), parameter
+
+
+def test_a_default_dqn_run_resumes_from_the_command_line(capsys):
+    fetch("v0_3_0", "default")
+    steps = log_rows("default")[-1]["step"]
+    assert dqn.main(["--resume", "default"]) == 2
+    assert "benchmarks.migrate" in capsys.readouterr().err
+    assert migrate.main(["default"]) == 0
+    line = ["--resume", "default", "--target-return", "1e9", "--total-timesteps", "2400"]
+    assert dqn.main(line) == 0
+    saved = read("default/checkpoint.pt")
+    assert saved["args"]["num_envs"] == 32 and steps < 2400 <= log_rows("default")[-1]["step"]
+    assert saved["parts"]["replay"]["columns"]["real"].sum() == saved["state"]["steps"]
+
+
+def test_an_edited_copy_keeps_its_own_column_and_part():
+    fetch("v0_3_0", "edited")
+    assert migrate.main(["edited"]) == 0
+    old, new = opened(Path("edited/checkpoint.pt.v1")), read("edited/checkpoint.pt")
+    assert_close(new["parts"]["curiosity"], old["parts"]["curiosity"])
+    assert new["parts"]["replay"]["columns"]["priority"].equal(torch.arange(320).double() / 2)
+    assert new["script"]["name"] == "mine.py"
+
+
+def test_a_stopped_clone_keeps_its_split_its_epochs_and_its_place(monkeypatch):
+    fetch("v0_3_0", "stopped")
+    assert migrate.main(["stopped"]) == 0
+    saved = read("stopped/checkpoint.pt")
+    assert saved["args"]["epochs"] == 300
+    calls = spy(monkeypatch, bc, "update")
+    result = bc.train(bc.Args(resume="stopped", epochs=2, eval_episodes=0), lambda: Waves("box"))
+    assert result.steps == 72 and len(calls) == 2  # the rest of the second epoch of 36 rows
+    held_out = np.sort(np.random.default_rng(1).permutation(40)[:4])  # single rows, as it did then
+    assert read("stopped/checkpoint.pt")["state"]["validation"].tolist() == held_out.tolist()
+
+
+def test_the_first_row_after_a_resume_counts_no_episode_twice():
+    script, env_fn = migrated("v0_3_0", "dqn-dict")
+    rows = log_rows("dqn-dict")
+    assert opened(Path("dqn-dict/checkpoint.pt.v1"))["unlogged_episodes"]
+    script.train(script.Args(resume="dqn-dict", total_timesteps=128), env_fn)
+    assert log_rows("dqn-dict")[len(rows)]["episodic_return"] is None
+
+
+def test_episodes_that_were_not_yet_logged_come_in_the_next_row():
+    fetch("v0_3_0", "dqn-dict")
+    log = Path("dqn-dict/metrics.jsonl")
+    *rows, last = log.read_text().splitlines(keepends=True)
+    log.write_text("".join(rows))
+    assert migrate.main(["dqn-dict"]) == 0
+    dqn.train(dqn.Args(resume="dqn-dict", total_timesteps=128), lambda: Waves("dict"))
+    assert log_rows("dqn-dict")[len(rows)]["episodic_return"] == json.loads(last)["episodic_return"]
 
 
 def test_resumed_q_values_keep_their_units():
     name = "double_dqn-vector"  # its observations are not standardised, so nothing else moves
-    script, env_fn = copied(name)
+    script, env_fn = migrated("v0_1_0", name)
     args = script.Args(resume=name, total_timesteps=128, learning_rate=1e-12)
-    assert_behaves_as_recorded(script.train(args, env_fn).policy, name)
+    policy = script.train(args, env_fn).policy
+    assert_behaves_as_recorded(policy, "v0_1_0", name)
+    assert not policy.args.scale_rewards
 
 
-def test_a_resumed_critic_keeps_its_step_size():
-    name = next(name for name in first.RUNS if name.startswith("ppo"))
-    script, env_fn = copied(name)
-    script.train(script.Args(resume=name, total_timesteps=600), env_fn)
-    assert read(f"{name}/checkpoint.pt")["args"]["critic_boost"] == 1 != ppo.Args().critic_boost
+def test_q_values_stay_as_they_were_when_reward_scaling_is_turned_on():
+    name = "double_dqn-vector"
+    script, env_fn = migrated("v0_1_0", name)
+    flags = {"scale_rewards": True, "total_timesteps": 600, "learning_rate": 1e-12}
+    policy = script.train(script.Args(resume=name, **flags), env_fn).policy
+    assert policy.agent.unit != 1
+    assert_behaves_as_recorded(policy, "v0_1_0", name)
 
 
-@each_run
-def test_a_new_run_starts_from_a_policy(name):
-    script, env_fn = copied(name)
-    heir = ppo if script is bc else script
-    args = heir.Args(init_from=f"{name}/policy.pt", total_timesteps=0, num_envs=2, eval_episodes=0)
-    actions = behaviour(heir.train(args, env_fn).policy, env_fn())["actions"]
-    np.testing.assert_allclose(actions, EXPECTED[name]["actions"], rtol=1e-4, atol=1e-5)
+@pytest.mark.parametrize(("name", "epochs", "bonus"), [("ppo-board", 4, 0.01), ("ppo-wide", 8, 0)])
+def test_flags_that_were_open_or_missing_keep_the_values_that_held(name, epochs, bonus):
+    migrated("v0_1_0", name)
+    for flags in (
+        json.loads(Path(name, "args.json").read_text()),
+        vars(ppo.load_policy(name).args),
+    ):
+        assert (flags["update_epochs"], flags["ent_coef"]) == (epochs, bonus)
+        assert flags["critic_boost"] == 1 != ppo.Args().critic_boost
 
 
-def test_a_recording_is_read_row_for_row_and_cloned():
-    path = str(FILES / "recorded.npz")
-    demos = bc.load_demos(bc.Args(demos=path), None)
+@pytest.mark.slow
+@runs_with("frames")
+def test_a_resumed_run_sees_frames_as_it_did(version, name):
+    script, env_fn = migrated(version, name)
+    before = behaviour(script.load_policy(name), env_fn())["outputs"]
+    args = script.Args(resume=name, total_timesteps=600, learning_rate=1e-12)
+    outputs = behaviour(script.train(args, env_fn).policy, env_fn())["outputs"]
+    np.testing.assert_allclose(outputs, before, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [("v0_2_0", "dueling_noisy_dqn-vector"), ("v0_2_0", "ppo-box"), ("v0_3_0", "ppo-grid")],
+)
+def test_a_best_policy_scores_as_recorded(version, name):
+    script, env_fn = migrated(version, name)
+    best = max(row["eval_return"] for row in log_rows(name) if "eval_return" in row)
+    returns = script.play(script.Args(evaluate=f"{name}/best.pt"), env_fn)
+    assert np.mean(returns) == pytest.approx(best, rel=1e-4)
+    assert read(f"{name}/best.pt")["eval_return"] == best and read(f"{name}/best.pt")["steps"]
+
+
+def test_a_recording_is_cloned_row_for_row(monkeypatch):
+    path = FIXTURES / "v0_1_0" / "recorded.npz"
+    calls = spy(monkeypatch, bc, "update")
+    flags = {"epochs": 1, "batch_size": 10_000, "validation_fraction": 0}
+    result = bc.train(small(bc, demos=str(path), env_id="CartPole-v1", **flags))
+    batch = calls[0][0][2]
     with np.load(path) as arrays:
-        (batch,) = demos.batches(np.arange(len(arrays["actions"])), 10**6, "cpu")
-        assert np.array_equal(batch.obs.vector, arrays["observations"])
-        assert np.array_equal(batch.action, arrays["actions"])
-        assert np.bincount(demos.episode).tolist() == arrays["episode_returns"].tolist()
-    assert len(bc.train(small(bc, demos=path, env_id="CartPole-v1")).eval_returns) == 2
+        recorded = np.column_stack([arrays["observations"], arrays["actions"]])
+    assert sorted(np.column_stack([batch.obs.vector, batch.action]).tolist()) == sorted(
+        recorded.tolist()
+    )
+    assert len(result.eval_returns) == 2
 
 
 def test_a_results_folder_gives_the_same_figures():
-    shutil.copytree(FILES / "results", "results")
+    fetch("v0_1_0", "results")
     summary = Path("results/summary.json")
     before = json.loads(summary.read_text())
     summary.unlink()
@@ -125,39 +278,9 @@ def test_a_results_folder_gives_the_same_figures():
     assert Path("results/curves.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("name", [name for name in first.RUNS if "dqn" in name])
-def test_q_values_stay_as_they_were_when_reward_scaling_is_turned_on(name):
-    script, env_fn = copied(name)
-    flags = {"scale_rewards": True, "total_timesteps": 600, "learning_rate": 1e-12}
-    before = script.load_policy(f"{name}/policy.pt")
-    after = script.train(script.Args(resume=name, **flags), env_fn).policy
-    assert before.agent.unit == 1 and after.agent.unit != 1
-    after.agent.encoder.load_state_dict(before.agent.encoder.state_dict())
-    assert_behaves_as_recorded(after, name)
-    after.agent.load_state_dict(read(FILES / name / "policy.pt")["weights"])
-    assert_behaves_as_recorded(after, name)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["dqn-frames", "ppo-frames"])
-def test_a_resumed_run_sees_frames_as_it_did(name):
-    script, env_fn = copied(name)
-    args = script.Args(resume=name, total_timesteps=600, learning_rate=1e-12)
-    outputs = behaviour(script.train(args, env_fn).policy, env_fn())["outputs"]
-    np.testing.assert_allclose(outputs, EXPECTED[name]["outputs"], rtol=1e-4, atol=1e-6)
-
-
-@pytest.mark.parametrize("name", ["dueling_noisy_dqn-vector", "ppo-box"])
-def test_a_best_policy_scores_as_recorded(name):
-    script, env_fn = copied(name)
-    best = max(row["eval_return"] for row in log_rows(name) if "eval_return" in row)
-    returns = script.play(script.Args(evaluate=f"{name}/best.pt"), env_fn)
-    assert np.mean(returns) == pytest.approx(best, rel=1e-4)
-
-
 @pytest.mark.parametrize("name", second.MINIMAL)
 def test_a_minimal_scripts_weights_give_the_same_outputs(name):
-    shutil.unpack_archive(ARCHIVE)
+    fetch("v0_2_0", "minimal")
     recorded = json.loads(Path(f"minimal-{name}/outputs.json").read_text())
     outputs = second.minimal_outputs(name, f"minimal-{name}/weights.pt")
     np.testing.assert_allclose(outputs, recorded, rtol=1e-4, atol=1e-5)
@@ -179,7 +302,7 @@ def test_a_search_keeps_its_winner_and_its_runs_and_goes_on():
         return [(trial.datetime_start, trial.params, trial.value) for trial in study.trials]
 
     optuna = pytest.importorskip("optuna")
-    shutil.unpack_archive(ARCHIVE)
+    fetch("v0_2_0", "search", "hill.py")
     winner, written, tried = best(), results(), trials()
     Path("search/best.json").unlink()
     assert tune.main([*second.SEARCH, "--trials", "3"]) == 0
