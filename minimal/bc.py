@@ -136,20 +136,20 @@ def adapt(env: gym.Env) -> gym.Wrapper:
     raise SystemExit(f"this script needs discrete actions or a float Box, not {env.action_space}")
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def evaluate(agent: Agent, args: Args) -> float:
-    """The mean return of greedy episodes, one in each of some envs that training never sees."""
-    envs = gym.make_vec(args.env_id, args.eval_episodes, "sync", wrappers=[adapt])
-    obs, _ = envs.reset(seed=10**9 + args.seed * envs.num_envs)
-    playing = np.ones(envs.num_envs, bool)
+    """The mean return of greedy episodes, played in turn in an env that training never sees."""
+    env = adapt(gym.make(args.env_id))
     total = 0.0
-    while playing.any():
-        action = agent.policy(floats(obs, args.device)).mode.cpu().numpy()
-        obs, reward, terminated, truncated, _ = envs.step(action)
-        total += float(reward[playing].sum())
-        playing = playing & ~(terminated | truncated)
-    envs.close()
-    return total / envs.num_envs
+    for episode in range(args.eval_episodes):
+        obs, _ = env.reset(seed=10**9 + args.seed * args.eval_episodes + episode)
+        terminated = truncated = False
+        while not (terminated or truncated):
+            action = agent.policy(floats(obs[None], args.device)).mode.cpu().numpy()[0]
+            obs, reward, terminated, truncated, _ = env.step(action)
+            total += float(reward)
+    env.close()
+    return total / args.eval_episodes
 
 
 def train(args: Args) -> Agent:
@@ -171,10 +171,10 @@ def train(args: Args) -> Agent:
             seconds = time.monotonic() - started
             print(json.dumps({"epoch": epoch, "seconds": seconds, "loss": loss}), file=log)
     seconds = time.monotonic() - started
+    torch.save(agent.state_dict(), folder / "weights.pt")
     mean = evaluate(agent, args) if args.eval_episodes else None
     if mean is not None:
         print(f"{folder}: epoch {args.epochs}, return {mean:.4g}")
-    torch.save(agent.state_dict(), folder / "weights.pt")
     steps = args.epochs * len(demos.obs)
     result = {"steps": steps, "train_seconds": seconds, "eval_return_mean": mean}
     (folder / "result.json").write_text(json.dumps(result))

@@ -50,7 +50,7 @@ class Args:
     device: str = "cpu"  # where the network runs: cpu or cuda
     threads: int = 1  # torch threads; small networks gain nothing from more
     eval_every: int = 20_000  # env steps between evaluations; 0: only at the end
-    eval_episodes: int = 20  # episodes per evaluation; 0: none
+    eval_episodes: int = 10  # episodes per evaluation; 0: none
     run_dir: str | None = None  # the run's folder, by default a new one under runs/
 
 
@@ -178,24 +178,24 @@ def adapt(env: gym.Env) -> gym.Wrapper:
     raise SystemExit(f"this script needs discrete actions, not {env.action_space}")
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def evaluate(agent: Agent, args: Args) -> float:
-    """The mean return of greedy episodes, one in each of some envs that training never sees."""
-    envs = gym.make_vec(args.env_id, args.eval_episodes, "sync", wrappers=[adapt])
-    obs, _ = envs.reset(seed=10**9 + args.seed * envs.num_envs)
-    playing = np.ones(envs.num_envs, bool)
+    """The mean return of greedy episodes, played in turn in an env that training never sees."""
+    env = adapt(gym.make(args.env_id))
     total = 0.0
-    while playing.any():
-        action = agent(floats(obs, args.device)).argmax(dim=1).cpu().numpy()
-        obs, reward, terminated, truncated, _ = envs.step(action)
-        total += float(reward[playing].sum())
-        playing = playing & ~(terminated | truncated)
-    envs.close()
-    return total / envs.num_envs
+    for episode in range(args.eval_episodes):
+        obs, _ = env.reset(seed=10**9 + args.seed * args.eval_episodes + episode)
+        terminated = truncated = False
+        while not (terminated or truncated):
+            q = agent(floats(obs[None], args.device))
+            obs, reward, terminated, truncated, _ = env.step(int(q.argmax()))
+            total += float(reward)
+    env.close()
+    return total / args.eval_episodes
 
 
 def train(args: Args) -> Agent:
-    """Learn, with a pause for each evaluation, and write the run's folder."""
+    """Learn, with pauses to save and evaluate, and write the run's folder."""
     for seed in (torch.manual_seed, np.random.seed, random.seed):  # an env may draw from any
         seed(args.seed % 2**32)
     torch.set_num_threads(args.threads)
@@ -212,14 +212,16 @@ def train(args: Args) -> Agent:
     with (folder / "metrics.jsonl").open("w", buffering=1) as log:
         for step in learn(agent, args):
             seconds = time.monotonic() - started
-            if args.eval_episodes and step >= min(due, args.total_timesteps):
-                mean = evaluate(agent, args)
-                print(f"{folder}: step {step:,}, return {mean:.4g}")
-                row = {"step": step, "seconds": seconds, "eval_return": mean} | agent.losses
-                print(json.dumps(row, default=float), file=log)
+            if step >= min(due, args.total_timesteps):
+                torch.save(agent.state_dict(), folder / "weights.tmp")
+                (folder / "weights.tmp").replace(folder / "weights.pt")  # whole, or not at all
+                if args.eval_episodes:
+                    mean = evaluate(agent, args)
+                    print(f"{folder}: step {step:,}, return {mean:.4g}")
+                    row = {"step": step, "seconds": seconds, "eval_return": mean} | agent.losses
+                    print(json.dumps(row, default=float), file=log)
                 due += args.eval_every
                 started = time.monotonic() - seconds  # the clock leaves out evaluation
-    torch.save(agent.state_dict(), folder / "weights.pt")
     result = {"steps": step, "train_seconds": seconds, "eval_return_mean": mean}
     (folder / "result.json").write_text(json.dumps(result))
     return agent

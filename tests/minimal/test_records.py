@@ -1,5 +1,6 @@
 """What a minimal run keeps, and what it does about envs with bad habits."""
 
+import copy
 import json
 import random
 from pathlib import Path
@@ -10,6 +11,7 @@ import torch
 from awkward_envs import Breaks, Quiz
 from minimal_scripts import each, name_of, new_agent, same_weights, tiny, toy
 from scripts import ALL, LEARNERS, ROOT, log_rows, python, read, spy, words
+from torch.testing import assert_close
 
 
 @each(ALL)
@@ -68,13 +70,59 @@ def test_an_env_that_draws_from_the_global_generators_repeats(script):
     assert same_weights("first", "second")
 
 
-@each(["ppo"])
+@each(["ppo", "dqn"])
 def test_a_failed_start_leaves_its_folder_free_and_a_run_with_no_log_does_not(script):
     with pytest.raises(ZeroDivisionError):
         script.train(tiny(script, env_id=toy(Breaks, fault="raise"), total_timesteps=200))
     script.train(tiny(script, eval_episodes=0))
     with pytest.raises(SystemExit, match="already holds a run"):
         script.train(tiny(script))
+
+
+def stop(*_):
+    raise KeyboardInterrupt
+
+
+@each(ALL)
+def test_a_run_that_is_stopped_in_an_evaluation_keeps_its_weights(script, demos, monkeypatch):
+    updates = spy(monkeypatch, script, "update")
+    monkeypatch.setattr(script, "evaluate", stop)
+    with pytest.raises(KeyboardInterrupt):
+        script.train(tiny(script, total_timesteps=640, eval_every=32))
+    assert_close(read("run/weights.pt"), updates[-1][0][0].state_dict())
+    assert not Path("run/result.json").exists()
+
+
+@each(["ppo"])
+@pytest.mark.parametrize("episodes", [0, 2])
+def test_a_stop_within_a_save_leaves_the_earlier_weights_whole(script, episodes, monkeypatch):
+    saved, save = [], torch.save
+
+    def torn_the_second_time(weights, path):
+        if saved:
+            Path(path).write_bytes(b"PK")
+            stop()
+        saved.append(copy.deepcopy(weights))
+        save(weights, path)
+
+    monkeypatch.setattr(torch, "save", torn_the_second_time)
+    with pytest.raises(KeyboardInterrupt):
+        script.train(tiny(script, eval_every=32, eval_episodes=episodes))
+    assert_close(read("run/weights.pt"), saved[0])
+
+
+@each(["ppo"])
+def test_each_evaluation_plays_the_same_episodes_and_each_episode_has_its_own_seed(script):
+    class Lottery(Quiz):
+        def reset(self, *, seed=None, options=None):
+            seeds.append(seed)
+            return super().reset(seed=seed)
+
+    seeds = []
+    args = tiny(script, env_id=toy(Lottery), eval_episodes=3)
+    for _ in range(2):
+        script.evaluate(new_agent(script, args), args)
+    assert seeds[:3] == seeds[3:] and len(set(seeds)) == 3
 
 
 @pytest.mark.slow

@@ -96,14 +96,15 @@ def test_the_learning_rate_falls_towards_0(script, demos, monkeypatch):
 
 
 @each(ALL)
-def test_evaluation_is_greedy_and_counts_each_episode_once(script):
+def test_evaluation_is_greedy_and_plays_its_episodes_in_turn_in_one_env(script):
     class Uneven(Toy):
-        """Pays its action, for one step in the first env, two in the second, and so on."""
+        """Pays its action, for one step in its first episode, two in its second, and so on."""
 
-        made = count()
+        length = 0
 
-        def __init__(self):
-            self.length = next(self.made)
+        def reset(self, **options):
+            self.length += 1
+            return super().reset(**options)
 
         def outcome(self, action):
             return float(action), self.t == self.length
@@ -132,7 +133,7 @@ def test_a_negative_learning_rate_is_refused(script, demos):
 
 
 @each(ALL)
-def test_an_evaluation_closes_its_envs(script):
+def test_an_evaluation_closes_its_env(script):
     closed = []
 
     class Closes(Toy):
@@ -141,7 +142,7 @@ def test_an_evaluation_closes_its_envs(script):
 
     args = tiny(script, env_id=toy(Closes), eval_episodes=3)
     script.evaluate(new_agent(script, args), args)
-    assert len(closed) >= 3
+    assert len(closed) == 1
 
 
 @pytest.mark.slow

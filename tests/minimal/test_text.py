@@ -69,7 +69,7 @@ def test_neighbours_differ_only_in_their_lesson(lower, upper, lesson):
     [
         ("ppo", "dqn", "train", 0),
         ("ppo", "dqn", "floats", 0),
-        ("ppo", "dqn", "evaluate", 1),
+        ("ppo", "dqn", "evaluate", 2),
         ("ppo", "dqn", "adapt", 2),
         ("vpg", "reinforce", "Agent", 0),
         ("vpg", "reinforce", "learn", 5),

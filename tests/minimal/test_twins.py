@@ -63,9 +63,9 @@ class Pair:
         flags = MATCHING | flags
         self.args = tiny(script, env_id=toy(Wander, 3, action_space=space), num_envs=6, **flags)
         known = {field.name for field in fields(self.twin.Args)}
-        flags |= {"own_streams": False}  # the minimal script's streams share their hidden layers
         self.twin_args = self.twin.Args(**{key: flags[key] for key in flags.keys() & known})
-        self.script, self.spaces = script, self.twin.Spaces.of(Wander.observation_space, space)
+        self.script = script
+        self.spaces = self.twin.spaces_of(Wander.observation_space, space, self.twin_args)
         self.agent, self.twin_agent = self.new_agents()
 
         self.optimizer = torch.optim.SGD(self.agent.parameters(), RATE)
@@ -76,6 +76,9 @@ class Pair:
     def new_agents(self):
         agent = new_agent(self.script, self.args)
         twin_agent = self.twin.Agent(self.twin_args, self.spaces)
+        if hasattr(twin_agent, "value_stream"):  # the minimal script's streams share their layers
+            twin_agent.net.extend(twin_agent.value_stream)
+            del twin_agent.value_stream[:], twin_agent.advantage_stream[:]
         # By design, the minimal DQNs have ELU for ReLU, and the other four add LayerNorm.
         for key, layer in list(agent.named_modules()):
             if isinstance(layer, nn.ELU):
@@ -90,20 +93,20 @@ class Pair:
 
     def encode(self, obs):
         rows = obs.reshape(-1, 2).numpy()
-        return self.spaces.encode(rows, None, (len(rows),))
+        return self.twin.Obs(*map(torch.from_numpy, self.spaces.encode([rows], ())))
 
     def action(self, action):
         """The complete scripts keep a discrete action as an integer."""
-        return action.reshape(-1, 3) if self.spaces.continuous else action.flatten().long()
+        return action.reshape(-1, 1).long() if self.spaces.action.sizes else action.reshape(-1, 3)
 
     def note_gradient(self, *_):
         parts = [0 * x if x.grad is None else x.grad for x in weights_of(self.agent)]
         self.gradients.append(nn.utils.parameters_to_vector(parts).detach())
 
     # The pair stands in for the complete script's optimiser.
-    rate, weights = RATE, torch.zeros(1)
+    weights = torch.zeros(1)
 
-    def minimize(self, loss, rate_factor=1.0):
+    def minimize(self, loss, rate):
         weights = weights_of(self.twin_agent)
         parts = torch.autograd.grad(loss, weights, materialize_grads=True)
         self.twin_losses.append(loss.detach())
@@ -140,7 +143,7 @@ def test_reinforce(script, space, monkeypatch):
     batch = pair.twin.Batch(
         pair.encode(rollout.obs[real]), pair.action(rollout.action[real]), weight
     )
-    pair.twin.update(pair.twin_agent, pair, batch, pair.twin_args)
+    pair.twin.update(pair.twin_agent, pair, batch, pair.twin_args, RATE)
     script.update(pair.agent, pair.optimizer, rollout, pair.args)
     # and it takes the mean over steps, where the minimal one takes the mean over episodes.
     pair.check(steps=1, factor=6 / real.sum() / spread)
@@ -184,11 +187,12 @@ def test_actor_critics(script, space, monkeypatch):
     agent, obs, action = pair.twin_agent, pair.encode(rollout.obs), pair.action(rollout.action)
     targets = (advantage.flatten(), advantage.flatten() + twin_value(pair, rollout.obs))
     if name_of(script) == "vpg":
-        pair.twin.update(agent, pair, pair, pair.twin.Batch(obs, action, *targets), pair.twin_args)
+        batch = pair.twin.Batch(obs, action, *targets)
+        pair.twin.update(agent, pair, pair, batch, pair.twin_args, RATE)
     else:
         log_prob, _ = agent.head.score(agent.actor(agent.encoder(obs)), obs.mask, action)
         batch = pair.twin.Batch(obs, action, log_prob.detach(), *targets)
-        pair.twin.update(agent, pair, batch, pair.twin_args)
+        pair.twin.update(agent, pair, batch, pair.twin_args, RATE)
 
     clamps = spy(monkeypatch, torch.Tensor, "clamp")
     script.update(pair.agent, pair.optimizer, rollout, pair.args)
@@ -198,12 +202,12 @@ def test_actor_critics(script, space, monkeypatch):
         assert (ratios[-1] - 1).abs().max() > 0.1, "the clip never came into play"
 
 
-def replay_noise(monkeypatch):
-    """Make torch.randn deal out the same numbers from the start, whatever shapes are asked for."""
-    numbers = iter(np.random.default_rng(0).normal(size=10_000))
+def replay_noise(monkeypatch, seed):
+    """Make torch.randn deal out the same numbers from the start, and the same ones to each row."""
+    numbers = iter(np.random.default_rng(seed).normal(size=1000))
 
     def randn(*shape, **_):
-        return torch.tensor([next(numbers) for _ in range(np.prod(shape))]).float().view(shape)
+        return torch.tensor([next(numbers) for _ in range(shape[-1])]).float().expand(shape)
 
     monkeypatch.setattr(torch, "randn", randn)
 
@@ -214,23 +218,29 @@ def test_q_learners(script, monkeypatch):
     target, twin_target = pair.new_agents()
     if "noisy" in script.__name__:  # by design, only the minimal one draws once for each pass
         for network in (pair.twin_agent, twin_target):
-            network.forward = lambda obs, draws=0, forward=network.forward: forward(obs, 1)
+            network.forward = lambda obs, noisy=True, forward=network.forward: forward(obs, True)
+        for seed, networks in enumerate([(pair.agent, pair.twin_agent), (target, twin_target)]):
+            for network in networks:
+                network.register_forward_pre_hook(lambda *_, x=seed: replay_noise(monkeypatch, x))
     transitions = script.play(pair.agent, pair.args)
     steps = [next(transitions) for _ in range(8)]
     batch = script.Batch(*map(torch.cat, zip(*steps, strict=True)))
     assert 0 < batch.terminated.mean() < 1
 
-    replay_noise(monkeypatch)
     goal = td_target(script, pair.agent, target, batch, 0.9)
     script.update(pair.agent, pair.optimizer, batch, goal)
 
-    replay_noise(monkeypatch)
-    twin_goals = spy(monkeypatch, pair.twin, "td_target")
-    obs, next_obs = pair.encode(batch.obs), pair.encode(batch.next_obs)
-    discount = 0.9 * (1 - batch.terminated)
-    twin_batch = pair.twin.Batch(obs, pair.action(batch.action), batch.reward, discount, next_obs)
-    pair.twin.update(pair.twin_agent, twin_target, pair, twin_batch, pair.twin_args)
-    assert_close(goal, twin_goals[0][1])
+    penalties = spy(monkeypatch, nn.functional, "mse_loss")
+    twin_batch = {
+        "obs": pair.encode(batch.obs),
+        "action": pair.action(batch.action).flatten(),
+        "reward": batch.reward,
+        "discount": 0.9 * (1 - batch.terminated),
+        "next_obs": pair.encode(batch.next_obs),
+    }
+    pair.twin.update(pair.twin_agent, twin_target, pair, twin_batch, pair.twin_args, RATE)
+    (_, twin_goal), _ = penalties[0]
+    assert_close(goal, twin_goal)
     pair.check(steps=1)
 
 
