@@ -13,7 +13,6 @@ from scripts import (
     LEARNERS,
     POLICY_GRADIENTS,
     log_rows,
-    notices,
     over,
     refusal,
     small,
@@ -103,11 +102,10 @@ def first_draws(script, env_fn, actions):
 
 @over(EACH_ACTOR)
 @pytest.mark.parametrize(("low", "high"), [(0, 1e6), (-3e12, 1e12), (1e-9, 2e-9)])
-def test_finite_bounds_of_any_size_are_explored_whole(script, low, high, recwarn):
+def test_finite_bounds_of_any_size_are_explored_whole(script, low, high):
     middle = [[(low + high) / 2]] * 2
     shares = (first_draws(script, partial(Dose, low, high), middle) - low) / (high - low)
     assert 0.35 < shares.mean() < 0.65 and 0.1 < shares.std() < 0.45
-    assert not notices(recwarn, "float32")
 
 
 @over([*POLICY_GRADIENTS, "bc"])
@@ -125,17 +123,15 @@ def test_a_half_bounded_box_is_explored_inside_its_range(script, low, high, insi
 
 @over(EACH_ACTOR)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_the_largest_float_as_a_bound_stands_for_none_with_a_notice(script, dtype):
+def test_the_largest_float_as_a_bound_stands_for_none(script, dtype):
     largest = np.finfo(dtype).max
-    with pytest.warns(UserWarning, match="float32"):
-        draws = first_draws(script, partial(Dose, -largest, largest, dtype=dtype), [[0.5]] * 2)
+    draws = first_draws(script, partial(Dose, -largest, largest, dtype=dtype), [[0.5]] * 2)
     assert 0.1 < draws.std() < 10
 
 
 @over(EACH_ACTOR)
 def test_an_open_end_of_an_integer_box_is_no_bound(script):
-    with pytest.warns(UserWarning, match="int32"):
-        draws = first_draws(script, partial(Dose, 0, np.inf, dtype=np.int32), [[1]] * 2)
+    draws = first_draws(script, partial(Dose, 0, np.inf, dtype=np.int32), [[1]] * 2)
     assert 0.5 < draws.mean() < 2
 
 

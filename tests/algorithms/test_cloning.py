@@ -1,18 +1,25 @@
-"""What bc.py learns, which epoch it keeps, and how ppo.py goes on from its clone."""
+"""What bc.py learns, and how ppo.py goes on from its clone."""
 
-import re
 import signal
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from awkward_envs import Gives, random_demos
+from networks import obs_of
 from scripts import POLICY_GRADIENTS, log_rows, over, read, refusal, same_weights, small
 from torch.testing import assert_close
+from toy_envs import Bandit, Toy
 
 import bc
 import ppo
+
+
+def write(name="data.npz", **arrays):
+    np.savez(name, **arrays)
+    return name
 
 
 def pictures(sides, size=12, seed=0):
@@ -54,33 +61,20 @@ def test_flips_teach_the_side_that_was_never_shown(mirror, accuracy):
     assert np.mean([policy(image) == 2 for image in pictures([1] * 20, seed=1)]) == accuracy
 
 
-def test_a_flip_mirrors_image_mask_and_action_of_the_chosen_rows():
-    image = torch.tensor([1, 2, 3], dtype=torch.uint8).expand(2, 1, 1, 3)
-    legal = torch.tensor([True, True, False]).expand(2, 3)
-    batch = bc.Batch(bc.Obs(torch.ones(2, 1), image, legal), torch.tensor([1, 1]))
-    obs, action = bc.flip(batch, torch.tensor([0, 2, 1]), torch.tensor([True, False]))
-    assert obs.image.flatten(1).tolist() == [[3, 2, 1], [1, 2, 3]] and action.tolist() == [2, 1]
-    assert obs.mask.tolist() == [[True, False, True], [True, True, False]]
+def test_a_flip_mirrors_image_mask_and_action_of_half_the_rows():
+    image = torch.tensor([1, 2, 3], dtype=torch.uint8).expand(400, 1, 1, 3)
+    obs = obs_of(bc, image=image, mask=[[True, True, False]] * 400)
+    obs, action = bc.flip(bc.Batch(obs, torch.ones(400, 1).long()), torch.tensor([0, 2, 1]))
+    rows = torch.cat([obs.image.flatten(1), obs.mask, action], dim=1)
+    rows, counts = rows.unique(dim=0, return_counts=True)
+    assert rows.tolist() == [[1, 2, 3, 1, 1, 0, 1], [3, 2, 1, 1, 0, 1, 2]] and counts.min() > 170
 
 
 def test_bad_flips_are_refused(demos, capsys):
-    for mirror in ([1, 2, 0], [0, 0], [0, 5]):
-        assert "undoes itself" in refusal(bc, capsys, "--demos", demos, "--flip-actions", *mirror)
+    three = write(observations=pictures([0] * 3), actions=np.arange(3))
+    for mirror in ([1, 2, 0], [0, 0, 2], [0, 1, 5], [1, 0]):
+        assert "--flip-actions" in refusal(bc, capsys, "--demos", three, "--flip-actions", *mirror)
     assert "needs an image" in refusal(bc, capsys, "--demos", demos, "--flip-actions", 1, 0)
-    np.savez("four.npz", observations=pictures([0] * 4), actions=np.arange(4))
-    assert "must list 4" in refusal(bc, capsys, "--demos", "four.npz", "--flip-actions", 1, 0)
-
-
-def test_the_best_epoch_is_kept():
-    rng = np.random.default_rng(0)
-    np.savez("noise.npz", observations=rng.normal(size=(60, 8)), actions=rng.integers(2, size=60))
-    args = bc.Args(demos="noise.npz", epochs=40, learning_rate=0.01, validation_fraction=0.3)
-    result = bc.train(args)
-    losses = [row["validation_loss"] for row in log_rows(result.run_dir)]
-    demos = bc.load_demos(args, None)
-    batches = demos.batches(demos.split(0.3, args.seed)[1], 64, torch.device("cpu"))
-    kept = bc.validate(result.policy.agent, batches)["validation_loss"]
-    assert kept == pytest.approx(min(losses)) and kept < losses[-1] / 2
 
 
 def test_a_gaussian_clone_fits_mean_and_spread():
@@ -120,7 +114,7 @@ def test_a_stop_within_an_epoch_changes_nothing(demos, monkeypatch):
     monkeypatch.setattr(bc, "update", interrupted)
     with pytest.raises(KeyboardInterrupt):
         bc.train(small(bc, demos=demos, run_dir="run"))
-    assert read("run/checkpoint.pt")["steps"] % 360
+    assert read("run/checkpoint.pt")["state"]["steps"] % 400
     bc.train(bc.Args(resume="run"))
     assert same_weights("run", whole.run_dir)
     assert [row["loss"] for row in log_rows("run")] == [
@@ -130,34 +124,33 @@ def test_a_stop_within_an_epoch_changes_nothing(demos, monkeypatch):
 
 def test_ppo_starts_as_the_clone(demos):
     clone = bc.train(small(bc, demos=demos, hidden_sizes=(9, 7)))
-    args = ppo.Args(init_from=clone.run_dir / "policy.pt", total_timesteps=0)
+    args = ppo.Args(init_from=clone.run_dir / "policy.pt", total_timesteps=0, eval_episodes=0)
     start, obs = (
-        ppo.train(args, lambda: gym.make("CartPole-v1")).policy,
+        ppo.train(args, partial(gym.make, "CartPole-v1")).policy,
         np.load(demos)["observations"],
     )
     assert [start(x) for x in obs] == [clone.policy(x) for x in obs]
     assert_close(start.agent.actor.state_dict(), clone.policy.agent.actor.state_dict())
 
 
-def test_a_box_clone_is_fine_tuned_gently(demos):
-    """The demonstrations show only an upright pole, so play would move the scaling far."""
-    obs = np.random.default_rng(0).normal([1, 0, 0], 0.1, (200, 3)).astype(np.float32)
-    np.savez("box.npz", observations=obs, actions=-obs[:, 1:2])
-    clone = bc.train(small(bc, demos="box.npz", env_id="Pendulum-v1"))
-    source = str(clone.run_dir / "policy.pt")
-    tuned = ppo.train(ppo.Args(init_from=source, total_timesteps=100, num_envs=2, eval_episodes=0))
+@pytest.mark.parametrize(("env_id", "rate"), [("Pendulum-v1", 1.5e-4), ("MountainCar-v0", 1.5e-3)])
+def test_a_clone_keeps_its_scaling_and_a_box_clone_is_fine_tuned_gently(env_id, rate):
+    """The demonstrations keep near one point, so play would move the scaling far."""
+    env = gym.make(env_id)
+    obs = np.random.default_rng(0).normal(1, 0.1, (50, *env.observation_space.shape))
+    demos = write(observations=obs, actions=np.arange(50) % 2)
+    clone = bc.train(small(bc, demos=demos, env_id=env_id, eval_episodes=0))
+
+    def tune(source, **flags):
+        args = small(ppo, init_from=source.run_dir, total_timesteps=1, eval_episodes=0, **flags)
+        result = ppo.train(args)
+        return result, log_rows(result.run_dir)[0]["learning_rate"]
+
+    tuned, used = tune(clone)
     before, after = (result.policy.agent.encoder.moments.mean for result in (clone, tuned))
     assert_close(after, before, atol=1e-3, rtol=0)
-    assert log_rows(tuned.run_dir)[0]["learning_rate"] == pytest.approx(1.5e-4)
-
-    def rate(script, policy, *flags):
-        return script.parse_args(["--init-from", str(policy), *flags]).learning_rate
-
-    assert rate(ppo, source) == pytest.approx(1.5e-4)
-    assert rate(ppo, source, "--learning-rate", "1e-3") == 1e-3
-    assert rate(ppo, tuned.run_dir / "policy.pt") == 1.5e-3
-    assert rate(bc, source, "--demos", "box.npz") == 1e-3
-    assert rate(ppo, bc.train(small(bc, demos=demos)).run_dir / "policy.pt") == 1.5e-3
+    assert used == pytest.approx(rate)
+    assert tune(clone, learning_rate=1.5e-3)[1] == tune(tuned)[1] == 1.5e-3
 
 
 @over(POLICY_GRADIENTS)
@@ -178,66 +171,66 @@ def test_so_is_a_box_clone_on_frames(script):
     assert log_rows(tuned.run_dir)[0]["learning_rate"] == pytest.approx(1e-4)
 
 
-def write(name="data.npz", **arrays):
-    np.savez(name, **arrays)
-    return name
+@pytest.mark.slow
+def test_a_small_table_with_no_noise_is_repeated_whole():
+    """Each of 256 bytes has its own one of four actions, with no rule behind it."""
+    bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
+    actions = np.random.default_rng(0).integers(4, size=256)
+    assert bc.main(["--demos", write(observations=bits, actions=actions), "--run-dir", "run"]) == 0
+    policy = bc.load_policy("run")
+    assert [policy(row) for row in bits] == actions.tolist()
 
 
-def rule(obs):
-    return (obs[:, 0] * obs[:, 1] > 0).astype(int)
+class Lift(Toy):
+    """Pays 1 for three presses of the button, which is action 1."""
+
+    def reset(self, **options):
+        self.presses = 0
+        return super().reset(**options)
+
+    def outcome(self, action):
+        self.presses += action
+        return float(self.presses == 3), bool(self.presses == 3)
 
 
-@pytest.mark.parametrize("seed", [1, 4, 6, 13])
-def test_one_long_odd_episode_does_not_decide_the_epoch(seed):
-    """In the first episode the expert is stuck in one place, and mostly breaks its own rule."""
-    rng = np.random.default_rng(0)
-    stuck, ordinary = rng.normal(0.9, 0.02, (120, 2)), rng.uniform(-1, 1, (580, 2))
-    demos = write(
-        observations=np.concatenate([stuck, ordinary]),
-        actions=np.concatenate([rng.random(120) < 0.2, rule(ordinary)]),
-        episode_starts=np.concatenate([np.arange(120) == 0, np.arange(580) % 20 == 0]),
-    )
-    policy = bc.train(bc.Args(demos=demos, epochs=20, seed=seed)).policy
-    fresh = rng.uniform(-1, 1, (200, 2))
-    assert np.mean([policy(obs) for obs in fresh] == rule(fresh)) > 0.85
+@pytest.mark.slow
+@pytest.mark.parametrize(("pressed", "draws"), [(0.4, True), (0.6, False)])
+def test_the_clone_of_a_hesitant_expert_draws_its_actions(pressed, draws, capsys):
+    """Where waiting is the likeliest action, a clone that always takes it never arrives."""
+    demos = write(observations=np.zeros((60, 1)), actions=np.arange(60) < pressed * 60)
+    result = bc.train(bc.Args(demos=demos, max_episode_steps=40), Lift)
+    assert result.eval_returns == [1] * 20
+    assert ("draws" in capsys.readouterr().out) == draws
+    policy = bc.load_policy(result.run_dir)
+    assert {policy([0]) for _ in range(30)} == ({0, 1} if draws else {1})
+    assert policy([0], deterministic=True) == (pressed > 0.5)
+    assert bc.play(bc.Args(evaluate=result.run_dir), Lift) == [1] * 20
 
 
-@pytest.mark.parametrize("fraction", [0.3, 0])
-def test_the_last_lines_name_the_epoch_that_was_kept(fraction, capsys, monkeypatch):
-    update, history = bc.update, []
-
-    def followed(agent, *args):
-        loss = update(agent, *args)
-        history.append(agent.actor[0].weight.detach().clone())
-        return loss
-
-    def kept_epoch(result):
-        last_lines = "\n".join(capsys.readouterr().out.splitlines()[-5:])
-        epoch = int(re.search(r"kept epoch (\d+)", last_lines)[1])
-        assert torch.equal(result.policy.agent.actor[0].weight, history[epoch - 1])
-        return epoch
-
-    monkeypatch.setattr(bc, "update", followed)
-    rng = np.random.default_rng(0)
-    noise = write(observations=rng.normal(size=(60, 9)), actions=rng.integers(2, size=60))
-    flags = {"batch_size": 60, "learning_rate": 0.03, "validation_fraction": fraction}
-    first = bc.train(small(bc, demos=noise, epochs=30, **flags))
-    epoch = kept_epoch(first)
-    assert epoch < 30 if fraction else epoch == 30
-    resumed = bc.train(bc.Args(resume=first.run_dir, epochs=33))
-    assert kept_epoch(resumed) == (epoch if fraction else 33)
+def tap(top=1.0):
+    return Bandit(gym.spaces.Box(0, top, (1,)), best=0.8 * top)
 
 
-def test_short_episodes_are_not_all_held_out():
-    episode = np.repeat(np.arange(50), [5] * 30 + [100] * 20)
-    demos = bc.Demos(None, {}, None, episode, None, episode)
-    for seed in range(5):
-        training, _ = demos.split(0.1, seed)
-        assert np.sum(episode[training] < 30) > 75  # half of their rows
+gym.register("Tap-v0", tap, max_episode_steps=1)
 
 
-def test_a_short_tail_is_too_little_to_choose_the_epoch():
-    episode = np.repeat([0, 1], [997, 3])
-    demos = bc.Demos(None, {}, None, episode, None, episode)
-    assert demos.split(0.1, 1)[1].tolist() == list(range(900, 1000))
-    assert len(demos.split(0.1, 1, longest=np.inf)[1]) == 3  # as a run from version 0.1.0 needs
+def tap_demos(top):
+    return write(f"{top}.npz", observations=np.zeros((64, 1)), actions=np.full(64, 0.8 * top))
+
+
+@pytest.mark.parametrize("by_id", [True, False], ids=["env id", "env_fn"])
+def test_a_clone_is_aimed_at_other_bounds_by_init_from_and_by_nothing_else(by_id):
+    def call(function, script, top, **flags):
+        if by_id:
+            return function(script.Args(env_id="Tap-v0", env_kwargs={"top": top}, **flags))
+        return function(script.Args(max_episode_steps=1, **flags), partial(tap, top))
+
+    run = call(bc.train, bc, 1, demos=tap_demos(1), epochs=100).run_dir
+    with pytest.raises(bc.InputError, match="--init-from"):
+        call(bc.train, bc, 100, resume=run, epochs=101)
+    with pytest.raises(bc.InputError, match="--init-from"):
+        call(bc.play, bc, 100, evaluate=run)
+    heirs = {bc: {"demos": tap_demos(100), "epochs": 1}, ppo: {"total_timesteps": 0}}
+    for script, flags in heirs.items():
+        heir = call(script.train, script, 100, init_from=run, **flags)
+        assert heir.policy([0]) == pytest.approx([80], abs=5)

@@ -1,84 +1,45 @@
-"""Exploration finds rewards, and its harm is not charged to the actions before it."""
+"""Exploration finds rewards: by noise on the weights, and by trying other policies."""
 
-from contextlib import ExitStack
-
-import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete
-from scripts import ANY_Q_LEARNER, Q_LEARNERS, batches_of, over, read, small, spy
-from toy_envs import Bandit, Casino, Counter, Toy
+from networks import new_agent, obs_of
+from scripts import small, spy
+from toy_envs import Bandit, Casino, Toy
 
 import dueling_noisy_dqn
 import reinforce
 
 
-@over(ANY_Q_LEARNER)
-def test_a_return_ends_before_an_action_that_exploration_chose(script):
-    """Step i pays 2 ** i, and steps 2 and 3 stray. Each may start a return, and join none."""
-    args = small(script, num_envs=1, n_step=3, gamma=1)
-    spaces, never = script.Spaces.of(Box(0, 9, (1,)), Discrete(2)), np.zeros(1, bool)
-    replay = script.Replay(args, spaces, torch.device("cpu"))
-    replay.see(spaces.encode([0], None, ()))
-    for i in range(7):
-        step = script.Step(spaces.encode([i + 1], None, ()), 2.0**i, never, never, ~never)
-        replay.add(torch.tensor([0]), step, strayed=i in (2, 3))
-    batch = replay.sample(200)
-    columns = (batch.obs.vector[:, 0], batch.next_obs.vector[:, 0], batch.reward)
-    found = set(zip(*(column.tolist() for column in columns), strict=True))
-    assert found == {
-        (0, 2, 3),
-        (1, 2, 2),
-        (2, 3, 4),
-        (3, 6, 56),
-        (4, 7, 112),
-        (5, 7, 96),
-        (6, 7, 64),
-    }
+def test_noise_is_fresh_and_independent_in_every_row_of_an_update(monkeypatch):
+    draws = spy(monkeypatch, torch, "randn")
+    original, per_update = dueling_noisy_dqn.update, []
+
+    def update(*args):
+        start = len(draws)
+        losses = original(*args)
+        per_update.append([noise for _, noise in draws[start:]])
+        return losses
+
+    monkeypatch.setattr(dueling_noisy_dqn, "update", update)
+    dueling_noisy_dqn.train(small(dueling_noisy_dqn, hidden_sizes=(8, 8)))
+    assert {len(noises) for noises in per_update} == {4}  # two noisy layers in each stream
+    assert {len(noise) for noises in per_update for noise in noises} == {16}
+    firsts = [tuple(row[:3].tolist()) for noises in per_update for x in noises for row in x]
+    assert len(set(firsts)) == len(firsts)
 
 
-@over(Q_LEARNERS)
-def test_every_action_that_is_not_the_greedy_one_is_marked(script):
-    args = small(script, num_envs=16, train_frequency=320, total_timesteps=320, sigma0=3)
-    with ExitStack() as cleanup:
-        envs = script.Envs(args, Casino, 16, cleanup)
-        envs.reset((1,))
-        agent = script.Agent(args, envs.spaces)
-        agent.epsilon = 0.3
-        replay = script.Replay(args, envs.spaces, envs.device)
-        replay.see(envs.obs)
-        script.explore(agent, envs, replay, args)
-    slots = np.flatnonzero(replay.real)
-    greedy = agent.act(replay.read(slots)).numpy() == replay.action[slots]
-    assert replay.strayed[slots][~greedy].all() and (~greedy).sum() > 30
-    assert replay.strayed[slots][greedy].mean() < 0.5
-
-
-@over(Q_LEARNERS)
-def test_the_first_play_gives_returns_of_one_step_even_where_it_was_greedy(script):
-    """An untrained network's choice can be fatal, and would stay in the replay's returns."""
-    args = small(script, total_timesteps=160, learning_starts=80, max_episode_steps=9, sigma0=0)
-    replay = read(script.train(args, Counter).run_dir / "checkpoint.pt")["parts"]["replay"]
-    assert replay["strayed"][:80].all() and not replay["strayed"][100:160].all()
-
-
-@over(ANY_Q_LEARNER)
-def test_a_replay_that_was_saved_without_marks_gives_returns_of_one_step(script, monkeypatch):
-    flags = {"start_e": 0, "end_e": 0, "max_episode_steps": 9, "learning_starts": 0}
-    folder = script.train(small(script, **flags), Counter).run_dir
-    saved = read(folder / "checkpoint.pt")
-    assert not saved["parts"]["replay"].pop("strayed")[:100].any()
-    torch.save(saved, folder / "checkpoint.pt")
-    calls = spy(monkeypatch, script, "update")
-    script.train(script.Args(resume=folder, total_timesteps=210), Counter)
-    (batch,) = batches_of(script, calls)
-    assert (batch.next_obs.vector - batch.obs.vector).median() == 1
+def test_noise_explores_in_each_env_and_is_off_in_evaluation():
+    _, agent = new_agent(dueling_noisy_dqn, Casino, end_e=0)
+    obs = obs_of(dueling_noisy_dqn, [[1]] * 64)
+    assert agent.epsilon == 0 and len(agent.act(obs, explore=True).unique()) > 3
+    assert len(torch.cat([agent.act(obs), agent.act(obs)]).unique()) == 1
+    assert torch.equal(agent(obs), agent(obs))
 
 
 def test_an_env_keeps_its_noise_until_its_episode_ends():
     layer, x = dueling_noisy_dqn.NoisyLinear(3, 2, sigma0=0.5), torch.ones(2, 3)
     first = layer(x, torch.tensor([True, True]))
-    layer(torch.ones(5, 3), 5)  # as in an update
+    layer(torch.ones(5, 3), True)  # as in an update
     second = layer(x, torch.tensor([False, True]))
     assert torch.equal(first[0], second[0]) and not torch.equal(first[1], second[1])
 
@@ -102,10 +63,9 @@ def test_noise_alone_repeats_one_plan_for_an_episode_and_then_another():
 
 
 def test_each_stream_has_a_hidden_layer_of_its_own():
-    spaces = dueling_noisy_dqn.Spaces.of(Box(-1, 1, (3,)), Discrete(4))
-    agent = dueling_noisy_dqn.Agent(dueling_noisy_dqn.Args(), spaces)
+    _, agent = new_agent(dueling_noisy_dqn, Casino, hidden_sizes=(16, 16))
     torch.nn.init.normal_(agent.advantage.mu.weight)  # it starts at 0
-    q = agent(spaces.encode(np.ones((2, 3)), None, (2,)))
+    q = agent(obs_of(dueling_noisy_dqn, [[1], [2]]))
 
     def reached(output):
         layers = (agent.net[0], agent.value_stream[0].mu, agent.advantage_stream[0].mu)

@@ -2,42 +2,77 @@
 
 import itertools
 import math
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from gymnasium import spaces
+from gymnasium.spaces import Box
+from networks import new_agent, obs_of
 from scripts import ACTOR_CRITICS, ANY, POLICY_GRADIENTS, Q_LEARNERS, over
 from torch import tensor
 from torch.testing import assert_close
+from toy_envs import Bandit, Masked, Toy
 
-import double_dqn
 import dqn
 import dueling_noisy_dqn
 import ppo
 import reinforce
+import vpg
 
-TARGET_Q = tensor([[10.0, 4.0, 99.0], [6.0, 8.0, 2.0], [7.0, 7.0, 7.0]])
-LEGAL = tensor([[True, True, False], [True, True, True], [False, False, False]])
-ONLINE_Q = tensor([[0.0, 1.0, 5.0], [0.0, 1.0, 5.0], [0.0, 1.0, 5.0]])
-
-
-REWARD, DISCOUNT = tensor([1.0, 2.0, 3.0]), tensor([0.5, 0.5, 0.0])
+STILL = SimpleNamespace(minimize=lambda loss, rate: None)  # an optimiser that takes no step
 
 
-def test_dqn_target_takes_the_best_legal_value():
-    assert dqn.td_target(REWARD, DISCOUNT, TARGET_Q, LEGAL).tolist() == [1 + 5, 2 + 4, 3]
+def fix_output(layer, values):
+    """Make a linear layer give these values for any input."""
+    layer.load_state_dict({"weight": 0 * layer.weight, "bias": tensor(values)})
 
 
-@pytest.mark.parametrize("script", [double_dqn, dueling_noisy_dqn])
-def test_double_target_values_the_online_choice(script):
-    target = script.td_target(REWARD, DISCOUNT, TARGET_Q, LEGAL, ONLINE_Q)
-    assert target.tolist() == [1 + 2, 2 + 1, 3]
+def q_network(script, values, **flags):
+    args, agent = new_agent(script, Masked, sigma0=0, **flags)
+    if script is dueling_noisy_dqn:
+        fix_output(agent.value.mu, [sum(values) / 3])
+        fix_output(agent.advantage.mu, values)
+    else:
+        fix_output(agent.net[-1], values)
+    return args, agent
 
 
-def test_dueling_q_centres_the_advantages():
-    q = dueling_noisy_dqn.dueling_q(tensor([[10.0], [0.0]]), tensor([[1.0, 5.0], [2.0, 2.0]]))
-    assert q.tolist() == [[8, 12], [0, 0]]
+@over(Q_LEARNERS)
+@pytest.mark.parametrize("loss", ["mse", "huber"])
+def test_a_q_target_gives_each_network_its_role_and_skips_masked_actions(script, loss):
+    args, agent = q_network(script, [1.0, 2.0, 9.0], loss=loss)
+    _, target = q_network(script, [10.0, 4.0, 100.0])
+    legal = [[True, True, False], [True, True, True], [False, False, False]]
+    batch = {"obs": obs_of(script, [[0]] * 3), "next_obs": obs_of(script, [[0]] * 3, mask=legal)}
+    batch |= {"action": tensor([0, 1, 2]), "reward": tensor([1.0, 2.0, 12.0])}
+    batch["discount"] = tensor([0.5, 0.1, 0.0])
+    first = 10 if script is dqn else 4  # the target's best, or its value of the agent's best
+    errors = tensor([1 + 0.5 * first - 1, 2 + 0.1 * 100 - 2, 12 - 9])
+    penalties = errors.square() if loss == "mse" else errors - 0.5
+    losses = script.update(agent, target, STILL, batch, args, 0.0)
+    assert_close(losses, {"td_loss": penalties.mean(), "q_value": tensor(4.0)})
+
+
+@over(Q_LEARNERS)
+@pytest.mark.parametrize("tau", [1, 0.25])
+def test_the_target_moves_by_tau(script, tau):
+    (_, agent), (_, target) = (new_agent(script, Toy, seed=seed) for seed in (1, 2))
+    agent.encoder.observe(obs_of(script, torch.randn(9, 1)))
+    before = {name: weight.clone() for name, weight in target.named_parameters()}
+    script.sync_target(agent, target, tau)
+    for name, new in agent.named_parameters():
+        assert_close(target.get_parameter(name), (1 - tau) * before[name] + tau * new)
+    assert_close(target.encoder.state_dict(), agent.encoder.state_dict())
+
+
+def test_dueling_q_centres_the_advantages_before_the_mask():
+    _, agent = new_agent(dueling_noisy_dqn, Masked)
+    fix_output(agent.value.mu, [10.0])
+    fix_output(agent.advantage.mu, [1.0, 5.0, 6.0])
+    q = agent(obs_of(dueling_noisy_dqn, [[0]], mask=[[True, True, False]]))
+    assert q[0, :2].tolist() == [7, 11] and q[0, 2] < -1e20
 
 
 def test_noisy_layer_equals_the_factorised_weight_noise(monkeypatch):
@@ -45,7 +80,7 @@ def test_noisy_layer_equals_the_factorised_weight_noise(monkeypatch):
     monkeypatch.setattr(torch, "randn", lambda *_, **__: tensor([[1.0, -4.0, 9.0, 0.0, 4.0]]))
     x = tensor([[1.0, 1.0, 2.0, 5.0]])
     # Signed roots: inputs 1, -2, 3, 0 and output 2. Weights add 2 * (1 - 2 + 6), the bias adds 2.
-    assert_close(layer(x, 1) - layer(x, 0), tensor([[0.25 * (10 + 2)]]))
+    assert_close(layer(x, True) - layer(x, False), tensor([[0.25 * (10 + 2)]]))
 
 
 @over(Q_LEARNERS)
@@ -54,24 +89,6 @@ def test_epsilon_falls_in_a_line(script):
     values = [script.epsilon_at(step, args) for step in (0, 250, 500, 900)]
     assert values == pytest.approx([1, 0.6, 0.2, 0.2])
     assert script.epsilon_at(0, script.Args(exploration_fraction=0, end_e=0.2)) == 0.2
-
-
-@over(Q_LEARNERS)
-@pytest.mark.parametrize("n", [1, 2, 7])
-def test_n_step_return_equals_a_slow_loop(script, n):
-    rng = np.random.default_rng(n)
-    reward = rng.normal(size=(300, n)).astype(np.float32)
-    terminated, real = rng.random((300, n)) < 0.2, rng.random((300, n)) < 0.8
-    real[:, 0] = True
-    real[:, 1:] &= ~terminated[:, :-1]
-    got = script.n_step_return(reward, terminated, real, 0.9)
-    for row in range(300):
-        total, discount, steps = 0, 1, 0
-        while steps < n and real[row, steps]:
-            total += discount * reward[row, steps]
-            discount *= 0 if terminated[row, steps] else 0.9
-            steps += 1
-        assert [part[row] for part in got] == pytest.approx([total, discount, steps], abs=1e-5)
 
 
 def random_rollout(seed):
@@ -118,54 +135,103 @@ def test_discounted_returns_equal_a_slow_loop():
     assert_close(reinforce.discounted_returns(reward, ended, 0.9), expected)
 
 
-def test_discounted_returns_stop_at_an_episodes_end():
-    ended = tensor([[False], [True], [False], [True]])
-    returns = reinforce.discounted_returns(tensor([[1.0], [2.0], [4.0], [8.0]]), ended, 0.5)
-    assert returns.flatten().tolist() == [2, 2, 8, 8]
+def test_each_return_is_compared_with_the_other_episodes_at_that_step():
+    returns = tensor([[7.0, 1.0, 4.0], [6.0, 2.0, 99.0], [5.0, 99.0, 99.0]])
+    real = returns != 99
+    gain = reinforce.subtract_baseline(returns, real)[real]
+    expected = tensor([7 - 2.5, 1 - 5.5, 4 - 4, 6 - 2, 2 - 6, 5 - 0])
+    assert_close(gain, expected / expected.std(correction=0))
 
 
-def test_returns_are_compared_with_the_other_episodes_still_going():
-    real = tensor([[True, True, True], [True, True, False]])
-    gain = reinforce.subtract_baseline(tensor([[4.0, 1.0, 1.0], [9.0, 5.0, 0.0]]), real)[real]
-    assert_close(gain, tensor([3, -1.5, -1.5, 4, -4]) / math.sqrt(45.5 / 5))
+def two_arms(script, **flags):
+    """An agent that picks its arms with chances of 1/4 and 3/4."""
+    args, agent = new_agent(script, Toy, ent_coef=0.0, **flags)
+    fix_output(agent.actor[-1], [0.0, math.log(3)])
+    return args, agent
 
 
-@over(["reinforce", "vpg"])
-def test_policy_gradient_loss(script):
-    assert script.policy_gradient_loss(tensor([-1.0, -2.0]), tensor([3.0, -1.0])) == (3 - 2) / 2
+def test_the_policy_gradient_loss_weighs_each_log_probability():
+    obs, action, advantage = obs_of(vpg, [[0]] * 2), tensor([[0], [1]]), tensor([3.0, -1.0])
+    args, agent = two_arms(reinforce)
+    losses = reinforce.update(agent, STILL, reinforce.Batch(obs, action, advantage), args, 0.0)
+    assert losses["policy_loss"] == pytest.approx(-(3 * math.log(1 / 4) - math.log(3 / 4)) / 2)
+
+    args, agent = two_arms(vpg)  # which standardises the advantages, to 1 and -1
+    batch = vpg.Batch(obs, action, advantage, returns=advantage)
+    losses = vpg.update(agent, STILL, STILL, batch, args, 0.0)
+    assert losses["policy_loss"].item() == pytest.approx(math.log(3) / 2)
+    assert losses["value_loss"] == (3**2 + 1**2) / 2
 
 
-def test_ppo_loss_clips_only_gains():
-    log_ratio = tensor([2.0, 0.5, 2.0, 0.5]).log().requires_grad_()
-    loss = ppo.ppo_loss(log_ratio, tensor([1.0, 1.0, -1.0, -1.0]), 0.2)
-    assert loss.item() == pytest.approx(-(1.2 + 0.5 - 2 - 0.8) / 4)
-    assert_close(torch.autograd.grad(loss, log_ratio)[0], tensor([0, -0.5, 2, 0]) / 4)
-    assert ppo.approx_kl(tensor([2.0]).log()).item() == pytest.approx(1 - math.log(2))
+def ppo_batch(ratios, advantages):
+    """Rows of the second of two_arms, whose chance has grown by these ratios."""
+    rows, old = len(ratios), (0.75 / tensor(ratios)).log()
+    action = torch.ones(rows, 1, dtype=torch.long)
+    return ppo.Batch(obs_of(ppo, [[0]] * rows), action, old, tensor(advantages), torch.zeros(rows))
+
+
+@pytest.mark.parametrize(
+    ("ratio", "advantage", "clip_coef", "objective", "slope"),
+    [
+        (2.0, 1.0, 0.2, 1.2, 0),
+        (0.5, 1.0, 0.2, 0.5, 0.5),
+        (2.0, -1.0, 0.2, -2, -2),
+        (0.5, -1.0, 0.2, -0.8, 0),
+        (0.5, -1.0, 0.6, -0.5, -0.5),
+    ],
+)
+def test_ppo_clips_only_gains(ratio, advantage, clip_coef, objective, slope):
+    args, agent = two_arms(ppo, clip_coef=clip_coef)
+    optimizer = SimpleNamespace(minimize=lambda loss, rate: loss.backward())
+    losses, _ = ppo.learn(agent, optimizer, ppo_batch([ratio], [advantage]), args, 0.0)
+    assert losses["policy_loss"].item() == pytest.approx(-objective)
+    assert agent.actor[-1].bias.grad[1].item() == pytest.approx(-slope * (1 - 0.75))
+
+
+def test_ppo_logs_the_kl_divergence_and_the_share_of_ratios_past_the_clip():
+    args, agent = two_arms(ppo, num_minibatches=1)
+    losses = ppo.update(agent, STILL, ppo_batch([2.0, 1.0], [1.0, -1.0]), args, 0.0)
+    assert losses["approx_kl"].item() == pytest.approx((1 - math.log(2)) / 2)
+    assert losses["clip_fraction"] == 0.5
+
+
+@over(ACTOR_CRITICS)
+@pytest.mark.parametrize(("returns", "share"), [([0.0, 4.0], 0.75), ([3.0, 3.0], 0)])
+def test_explained_variance_is_the_share_of_the_returns_that_the_values_hold(
+    script, returns, share
+):
+    _, agent = new_agent(script, partial(Bandit, Box(0, 8, (2,))))
+    batch = SimpleNamespace(returns=tensor(returns), advantage=tensor([5.0, 7.0]))
+    logged = script.diagnostics(agent, batch)
+    assert logged["explained_variance"] == share
+    assert logged["action_std"].item() == pytest.approx(math.exp(-0.5))
 
 
 @over([*POLICY_GRADIENTS, "bc"])
-def test_categorical_is_a_softmax_over_legal_actions(script):
-    head, logits = script.Categorical(), tensor([[1.0, 3.0, 50.0]]).log().expand(20_000, 3)
-    legal = tensor([[True, True, False]]).expand(20_000, 3)
-    action = head(logits, legal, head.noise(20_000, 3, device="cpu"))
-    assert action.bincount(minlength=3) / 20_000 == pytest.approx([0.25, 0.75, 0], abs=0.015)
+def test_categorical_is_a_softmax_over_the_legal_actions_of_each_dimension(script):
+    head, logits = script.Categorical((3, 2)), tensor([1.0, 3, 50, 7, 7]).log().expand(20_000, 5)
+    legal = tensor([True, True, False, True, True]).expand(20_000, 5)
+    action = head(logits, legal, explore=True)
+    shares = [(column.bincount(minlength=3) / 20_000).tolist() for column in action.T]
+    assert np.allclose(shares, [[0.25, 0.75, 0], [0.5, 0.5, 0]], atol=0.015)
     log_prob, entropy = head.score(logits, legal, action)
-    assert_close(log_prob.exp(), torch.where(action == 1, 0.75, 0.25))
-    assert entropy[0] == pytest.approx(-0.25 * math.log(0.25) - 0.75 * math.log(0.75))
+    assert_close(log_prob.exp(), 0.5 * torch.where(action[:, 0] == 1, 0.75, 0.25))
+    expected = -0.25 * math.log(0.25) - 0.75 * math.log(0.75) + math.log(2)
+    assert entropy.item() == pytest.approx(expected, rel=1e-4)
 
 
 @over([*POLICY_GRADIENTS, "bc"])
 def test_gaussian_matches_torch_summed_over_dimensions(script):
-    box = spaces.Box(np.float32([0, -1, -np.inf]), np.float32([10, 1, np.inf]))
-    head, output = script.Gaussian(script.Spaces.of(box, box)), torch.randn(5000, 3)
+    box = Box(np.float32([0, -1, -np.inf]), np.float32([10, 1, np.inf]))
+    head, output = new_agent(script, partial(Bandit, box))[1].head, torch.randn(5000, 3)
     radius = tensor([5.0, 1, 1])
     normal = torch.distributions.Normal(
         tensor([5.0, 0, 0]) + radius * output, radius * head.log_std.exp()
     )
-    action = head(output, None, head.noise(5000, 3, device="cpu"))
+    action = head(output, None, explore=True)
     log_prob, entropy = head.score(output, None, action)
     assert_close(log_prob, normal.log_prob(action).sum(1))
-    assert_close(entropy, normal.entropy().sum(1))
+    assert_close(entropy, normal.entropy().sum(1).mean())
     assert ((action - normal.mean) / normal.stddev).std().item() == pytest.approx(1, abs=0.03)
 
 
@@ -193,24 +259,15 @@ def test_moments_equal_those_of_all_rows(script):
 def test_flat_optimisers_equal_torch_with_clipping(name):
     ours, theirs, x = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2), torch.randn(8, 3)
     theirs.load_state_dict(ours.state_dict())
-    flat = getattr(dqn, name)(ours.parameters(), 0.02, 0.5)
+    flat = dqn.Adam(ours, dqn.Args(optimizer=name.lower(), max_grad_norm=0.5))
     reference = getattr(torch.optim, name)(theirs.parameters(), 0.01)
     for scale in (100, 0.01, 5, 0.1):
-        flat.minimize(scale * ours(x).square().mean(), rate_factor=0.5)
+        flat.minimize(scale * ours(x).square().mean(), 0.01)
         reference.zero_grad()
         (scale * theirs(x).square().mean()).backward()
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
         reference.step()
     assert_close(ours.state_dict(), theirs.state_dict())
-
-
-def test_each_return_is_compared_with_the_other_episodes_at_that_step():
-    returns = torch.tensor([[7.0, 1.0, 4.0], [6.0, 2.0, 99.0], [5.0, 99.0, 99.0]])
-    real = returns != 99
-    gain = reinforce.subtract_baseline(returns, real)[real]
-    expected = torch.tensor([7 - 2.5, 1 - 5.5, 4 - 4, 6 - 2, 2 - 6, 5 - 0])
-    assert gain[0] > 0
-    assert_close(gain / gain[0], expected / expected[0])
 
 
 def test_the_mean_gradient_over_all_batches_is_the_true_one():

@@ -7,64 +7,63 @@ import numpy as np
 import pytest
 import torch
 from awkward_envs import WHOLE, Quiz, learn
-from gymnasium.spaces import Box, Discrete
-from scripts import ANY, EACH_LOOP, EACH_NETWORK, EACH_RUN, notices, over, small
+from gymnasium.spaces import Box
+from networks import new_agent, obs_of
+from scripts import ANY, EACH_LOOP, EACH_NETWORK, over
+from toy_envs import Shows, Toy
 
 
-def agent_for(script, space, **flags):
-    spaces = script.Spaces.of(space, Discrete(2))
-    return script.Agent(small(script, **flags), spaces), spaces
+def scaled(script, batches, vectors, **flags):
+    """The features of single numbers, after an encoder has observed these batches of them."""
+    encoder = new_agent(script, Toy, **flags)[1].encoder
+    for batch in batches:
+        encoder.observe(obs_of(script, np.c_[batch]))
+    return encoder(obs_of(script, np.c_[vectors])).flatten().tolist()
 
 
 @over(ANY)
-@pytest.mark.parametrize(
-    ("normalize", "expected"), [(True, [-10, -9, 0, 9, 10]), (False, [-1e6, 82, 100, 118, 1e6])]
-)
-def test_standardised_vectors_are_clipped_at_ten(script, normalize, expected):
-    agent, spaces = agent_for(script, Box(-np.inf, np.inf, (1,)), normalize_obs=normalize)
-    agent.encoder.observe(spaces.encode(np.float32([[98], [102]]), None, (2,)))
-    obs = spaces.encode(np.float32([[-1e6], [82], [100], [118], [1e6]]), None, (5,))
-    assert agent.encoder(obs).flatten().tolist() == pytest.approx(expected, abs=1e-4)
+def test_standardised_vectors_are_clipped_at_ten(script):
+    raw = [-1e6, 82, 100, 118, 1e6]
+    assert scaled(script, [[98, 102]], raw) == pytest.approx([-10, -9, 0, 9, 10], abs=1e-4)
+    assert scaled(script, [[98, 102]], raw, normalize_obs=False) == raw
+
+
+@over(ANY)
+def test_an_input_that_was_always_0_is_not_blown_up_and_is_scaled_once_it_varies(script):
+    assert scaled(script, [[0, 0]], [1e-8]) == pytest.approx([0], abs=0.001)
+    assert scaled(script, [[0, 0], [-1e-9, 1e-9]], [1e-9]) == pytest.approx([math.sqrt(2)])
+
+
+def what_the_convolutions_get(script, images, **flags):
+    space = Box(0, 255, images.shape[1:], np.uint8)
+    agent, seen = new_agent(script, partial(Shows, space), **flags)[1], []
+    first = next(layer for layer in agent.modules() if isinstance(layer, torch.nn.Conv2d))
+    first.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone()))
+    obs = obs_of(script, image=images.clone())
+    agent.encoder.observe(obs)
+    agent.act(obs)
+    assert torch.equal(obs.image, images)  # the observation itself is left as it was
+    return seen[0]
 
 
 @over(EACH_NETWORK)
 @pytest.mark.parametrize("bright", [1, 200])
 def test_frames_lose_their_background_and_have_a_spread_of_a_third(script, bright):
-    agent, spaces = agent_for(script, Box(0, 255, (36, 36, 1), np.uint8))
-    pixels = np.zeros((2, 36, 36, 1), np.uint8)
-    pixels[0, :9] = pixels[:, -1] = bright  # a quarter of the frame blinks, and one row stays lit
-    obs, seen = spaces.encode(pixels, None, (2,)), []
-    agent.encoder.observe(obs)
-    agent.encoder.cnn.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone()))
-    agent.act(obs)
-    assert seen[0].unique().tolist() == pytest.approx([-2 / 3, 0, 2 / 3], abs=0.001)
-    assert not seen[0][:, :, 9:].any()
+    frames = torch.zeros(2, 1, 36, 36, dtype=torch.uint8)
+    frames[0, 0, :9] = frames[:, 0, -1] = bright  # a quarter blinks, and one row stays lit
+    seen = what_the_convolutions_get(script, frames)
+    assert seen.unique().tolist() == pytest.approx([-2 / 3, 0, 2 / 3], abs=0.001)
+    assert not seen[:, :, 9:].any()
 
 
 @over(EACH_NETWORK)
 @pytest.mark.parametrize(("side", "unit"), [(36, 255), (4, 8)], ids=["frame", "board"])
 def test_frames_are_divided_by_255_and_boards_by_their_largest_value(script, side, unit):
     """Frames, that is, under --no-normalize-obs."""
-    space = Box(0, 255, (side, side, 3), np.uint8)
-    agent, spaces = agent_for(script, space, normalize_obs=side == 4)
-    pixels = np.zeros((1, side, side, 3), np.uint8)
-    pixels[0, 0, :2, 0] = 2, 8
-    obs, seen = spaces.encode(pixels, None, (1,)), []
-    agent.encoder.observe(obs)
-    first = next(layer for layer in agent.modules() if isinstance(layer, torch.nn.Conv2d))
-    first.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone()))
-    agent.act(obs)
-    assert seen[0].unique().tolist() == pytest.approx([0, 2 / unit, 8 / unit])
-    assert obs.image.unique().tolist() == [0, 2, 8]  # the observation itself is left as it was
-
-
-@over(ANY)
-def test_an_input_that_was_always_0_is_not_blown_up_and_is_scaled_once_it_varies(script):
-    moments = script.Moments(1)
-    moments.observe(torch.zeros(2, 1))
-    assert moments(torch.tensor([[1e-8]])).abs() < 0.001
-    moments.observe(torch.tensor([[-1e-9], [1e-9]]))
-    assert moments.std.item() == pytest.approx(1e-9 / math.sqrt(2), rel=0.001, abs=0)
+    images = torch.zeros(1, 3, side, side, dtype=torch.uint8)
+    images[0, 0, 0, :2] = torch.tensor([2, 8])
+    seen = what_the_convolutions_get(script, images, normalize_obs=side == 4)
+    assert seen.unique().tolist() == pytest.approx([0, 2 / unit, 8 / unit])
 
 
 class Gauge(Quiz):
@@ -80,13 +79,6 @@ class Gauge(Quiz):
 
 
 @over(EACH_LOOP)
-def test_tiny_observations_are_learned_from(script, recwarn):
-    assert learn(script, partial(Gauge, 1e-9)).eval_returns == WHOLE
-    assert not notices(recwarn, "float32")
-
-
-@over(EACH_RUN)
-def test_what_float32_would_erase_is_learned_or_gets_a_notice(script, recwarn):
-    make = partial(Gauge, 20, 1.8e9)
-    learn(script, make, total_timesteps=96)
-    assert notices(recwarn, "float32") or learn(script, make).eval_returns == WHOLE
+@pytest.mark.parametrize(("unit", "offset"), [(1e-9, 0), (20, 1.8e9)], ids=["tiny", "timestamp"])
+def test_small_differences_are_learned_from(script, unit, offset):
+    assert learn(script, partial(Gauge, unit, offset)).eval_returns == WHOLE

@@ -1,13 +1,12 @@
 """Rewards that are gone, such as a penalty that is now avoided, do not drown those that remain."""
 
-from contextlib import ExitStack
 from functools import partial
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from scripts import ACTOR_CRITICS, log_rows, over, small
+from scripts import ACTOR_CRITICS, over, small
 from toy_envs import Counter
 
 from benchmarks import probe_tasks
@@ -16,17 +15,17 @@ CRASH = f"{probe_tasks.__name__}:Probe/Crash-v0"
 
 
 def values_after_a_rollout(script, level, episode_steps, first=False):
-    """The critic starts at this level, in episodes that pay 1, 2, 3 and so on."""
+    """The critic is set to this level, in episodes that pay 1, 2, 3 and so on."""
     args = small(script, num_envs=16, num_steps=12, max_episode_steps=999)
-    with ExitStack() as cleanup:
-        envs = script.Envs(args, partial(Counter, end=episode_steps), 16, cleanup)
-        envs.reset((1,))
-        envs.steps = 0 if first else 1000
-        agent = script.Agent(args, envs.spaces)
-        agent.critic.returns.observe(torch.tensor([0.0, 2 * level]))
-        agent.critic.level.fill_(level)
-        batch = script.collect(agent, envs, args)
-    return (batch.returns - batch.advantage).mean().item(), agent.critic
+    with script.open_run(args, partial(Counter, end=episode_steps), None) as run:
+        run.begin()
+        critic = run.agent.critic
+        if not first:
+            script.collect(run.agent, run.envs, run.args)
+        critic.returns.observe(torch.tensor([0.0, 2 * level]))
+        critic.level.fill_(level)
+        batch = script.collect(run.agent, run.envs, run.args)
+    return (batch.returns - batch.advantage).mean().item(), critic
 
 
 @over(ACTOR_CRITICS)
@@ -54,21 +53,3 @@ def test_cues_are_learned_beside_a_vast_penalty_and_kept_when_rewards_shrink(scr
     assert np.mean(rich.eval_returns) >= 9800
     heir = script.Args(init_from=rich.run_dir, total_timesteps=20_000, num_envs=32)
     assert np.mean(script.train(heir, partial(make, 1)).eval_returns) >= 9.8
-
-
-@over(ACTOR_CRITICS)
-def test_explained_variance_is_the_share_of_the_returns_that_the_values_hold(script):
-    fields = dict.fromkeys(script.Batch._fields)
-    agent = script.Agent(small(script), script.Spaces.of(*[gym.spaces.Box(0, 8, (2,))] * 2))
-    for returns, expected in (([0.0, 4.0], 0.75), ([3.0, 3.0], 0)):
-        known = {"returns": torch.tensor(returns), "advantage": torch.tensor([5.0, 7.0])}
-        logged = script._health(agent, script.Batch(**fields | known))
-        assert logged["explained_variance"] == expected
-        assert logged["action_std"] == pytest.approx(np.exp(-0.5))
-
-
-@over(["ppo"])
-@pytest.mark.parametrize(("clip_coef", "share"), [(0, 1), (1e3, 0)])
-def test_clip_fraction_counts_the_ratios_past_the_clip(script, clip_coef, share):
-    rows = log_rows(script.train(small(script, clip_coef=clip_coef, total_timesteps=1)).run_dir)
-    assert rows[-1]["clip_fraction"] == share and "action_std" not in rows[-1]

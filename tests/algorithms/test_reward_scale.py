@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 import torch
 from awkward_envs import LAMPS, Paid, Quiz, fit, learn
+from networks import outputs
 from scripts import ACTOR_CRITICS, LEARNERS, Q_LEARNERS, log_rows, over, small
 from torch.testing import assert_close
 from toy_envs import Counter
@@ -23,15 +24,10 @@ class Priced(Quiz):
         return self.unit * super().reward(action) * (self.unpaid < 0)
 
 
-def outputs(policy, unit):
+def in_units(policy, unit):
     """What the networks give for each lamp, with values divided by the unit."""
-    agent, obs = policy.agent, policy.spaces.encode(LAMPS, None, (3,))
-    if not hasattr(agent, "actor"):
-        return {"q": agent(obs) / unit}
-    found = {"logits": agent.actor(agent.encoder(obs))}
-    if hasattr(agent, "critic"):
-        found["value"] = agent.critic(agent.encoder(obs)) / unit
-    return found
+    found = outputs(policy, LAMPS)
+    return {name: x if name == "logits" else x / unit for name, x in found.items()}
 
 
 @over(LEARNERS)
@@ -41,7 +37,7 @@ def test_the_unit_of_rewards_changes_only_the_unit_of_values_and_logs(script):
         keys = ("episodic_return", "eval_return", "q_value")
         rows = log_rows(result.run_dir)
         logged = [row[key] / unit for row in rows for key in keys if row.get(key) is not None]
-        return outputs(result.policy, unit) | {"log": torch.tensor(logged)}
+        return in_units(result.policy, unit) | {"log": torch.tensor(logged)}
 
     plain = in_units_of(1.0)
     for unit in (2.0**-20, 2.0**20):  # powers of two, so that no rounding differs
@@ -66,7 +62,7 @@ def test_the_size_of_rewards_does_not_matter(script):
 def test_q_values_are_the_true_ones_in_the_envs_units(script, unit, unpaid):
     flags = {"buffer_size": 300, "start_e": 1, "end_e": 1, "eval_episodes": 0}
     result = learn(script, partial(Priced, unit, unpaid), **flags)
-    assert_close(outputs(result.policy, unit)["q"], torch.eye(3), rtol=0, atol=0.35)
+    assert_close(in_units(result.policy, unit)["q"], torch.eye(3), rtol=0, atol=0.35)
 
 
 @over(Q_LEARNERS)
@@ -76,16 +72,16 @@ def test_the_unit_of_q_values_survives_resuming_and_starting_anew(script):
     still = {"learning_rate": 1e-12, "total_timesteps": 144}
     heir = fit(script, make, init_from=first.run_dir / "policy.pt", **still)
     resumed = script.train(script.Args(resume=first.run_dir, **still), make)
-    q = outputs(first.policy, 1e6)["q"]
+    q = in_units(first.policy, 1e6)["q"]
     assert q.abs().max() > 0.01
     for result in (heir, resumed):
-        assert_close(outputs(result.policy, 1e6)["q"], q, rtol=0.001, atol=0.001)
+        assert_close(in_units(result.policy, 1e6)["q"], q, rtol=0.001, atol=0.001)
 
 
 def test_without_scale_rewards_q_learning_is_the_textbooks():
     scaled, plain = (fit(dqn, partial(Priced, 1e6), scale_rewards=on) for on in (True, False))
-    assert outputs(plain.policy, 1)["q"].abs().max() < 10  # a few steps from its first values
-    assert outputs(scaled.policy, 1)["q"].abs().max() > 1000
+    assert in_units(plain.policy, 1)["q"].abs().max() < 10  # a few steps from its first values
+    assert in_units(scaled.policy, 1)["q"].abs().max() > 1000
 
 
 @over(Q_LEARNERS)
@@ -98,16 +94,3 @@ def test_a_plain_reward_after_vanishing_ones_does_not_overflow(script):
             return 1e-25 if self.age < 40 else 1.0
 
     assert fit(script, Jumps, total_timesteps=200).steps >= 200
-
-
-@over(ACTOR_CRITICS)
-@pytest.mark.parametrize(("spread", "size"), [(50.0, 1.0), (10.0, 1.0), (3.0, 0.3), (0.1, 0.2)])
-def test_advantages_shrink_only_with_the_spread_of_the_rollouts_returns(script, spread, size):
-    """Small advantages beside widely spread returns are a signal, and keep their full size."""
-    critic, signs = script.Critic(1, ()), torch.tensor([1.0, -1.0])
-    critic.returns.observe(10 * signs)
-    fields = dict.fromkeys(script.Batch._fields)
-    batch = script.Batch(**fields | {"advantage": 3 + 0.001 * signs, "returns": spread * signs})
-    for on, expected in ((True, size), (False, 1.0)):
-        scaled = script.scaled_advantage(batch, critic, script.Args(scale_rewards=on))
-        assert_close(scaled, expected * signs, rtol=0.001, atol=0)

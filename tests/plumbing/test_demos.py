@@ -5,21 +5,17 @@ import sys
 from functools import partial
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import pytest
-import torch
 from awkward_envs import Gives, Strict, fit
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
-from scripts import log_rows, read, refusal, same_weights, small
-from toy_envs import Shows
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from scripts import log_rows, refusal, same_weights, small
+from torch.testing import assert_close
+from toy_envs import Bandit, Shows
 
 import bc
 
 OBS = np.random.default_rng(0).normal(size=(20, 4)).astype(np.float32)
-STARTS = np.arange(20) % 5 == 0
-
-
 ACTIONS = (OBS[:, 2] > 0).astype(np.int64)
 
 
@@ -28,61 +24,104 @@ def write(name="data.npz", **arrays):
     return name
 
 
-def test_twenty_plain_rows_are_enough():
-    assert bc.main(["--demos", write(observations=OBS, actions=ACTIONS), "--run-dir", "run"]) == 0
-    policy = bc.load_policy("run/policy.pt")
-    assert np.mean([policy(obs) for obs in OBS] == ACTIONS) >= 0.8
+def clone(env_fn=None, flags=(), **arrays):
+    args = small(bc, demos=write(**arrays), epochs=1, eval_episodes=0, **dict(flags))
+    return bc.train(args, env_fn)
+
+
+def assert_alike(first, second):
+    a, b = (run.policy.agent.state_dict() for run in (first, second))
+    assert_close(a, b, check_dtype=False)  # float64 inputs have float64 statistics
 
 
 @pytest.mark.parametrize("env_id", ["", "CartPole-v1"])
 @pytest.mark.parametrize(
     "arrays",
     [
-        {"obs": OBS, "actions": ACTIONS},
+        {"obs": OBS, "acts": ACTIONS},
         {"expert_observations": OBS, "expert_actions": ACTIONS[:, None]},
         {"observations": OBS.astype(np.float64), "actions": ACTIONS.astype(np.float32)},
         {"observations": OBS, "actions": ACTIONS[:, None] * 1.0, "infos": np.array([{}, None])},
         {"observations": OBS, "actions": ACTIONS.astype(bool), "indices": np.array([99, 3])},
+        {"observations": OBS, "actions": ACTIONS.astype(np.uint8), "done": np.array(["a", "b"])},
+        {"observations": OBS, "actions": ACTIONS, "action_mask": np.ones((20, 2))},
+        {"observations": np.asfortranarray(OBS), "actions": ACTIONS, "dones": np.zeros((20, 1))},
+        {"obs": np.insert(OBS, [5, 12, 20], 99, axis=0), "acts": ACTIONS, "indices": [5, 12]},
+        {"obs": np.insert(OBS, 20, 99, axis=0), "acts": ACTIONS, "indices": [], "terminal": [1]},
     ],
 )
 def test_every_layout_gives_the_same_clone(arrays, env_id):
-    plain = bc.train(small(bc, demos=write(observations=OBS, actions=ACTIONS), env_id=env_id))
-    other = bc.train(small(bc, demos=write(**arrays), env_id=env_id))
-    assert same_weights(plain.run_dir, other.run_dir)
+    plain = clone(flags={"env_id": env_id}, observations=OBS, actions=ACTIONS)
+    other = clone(flags={"env_id": env_id}, **arrays)
+    assert_alike(plain, other)
 
 
-def load(spaces=None, **arrays):
-    return bc.load_demos(bc.Args(demos=write(**arrays)), spaces)
+def test_the_imitation_layouts_indices_mark_its_episodes():
+    flags, obs = {"validation_fraction": 0.2}, np.insert(OBS, [5, 12, 20], 99, axis=0)
+    starts = np.isin(np.arange(20), [0, 5, 12])
+    marked = clone(flags=flags, observations=OBS, actions=ACTIONS, episode_starts=starts)
+    assert_alike(marked, clone(flags=flags, obs=obs, acts=ACTIONS, indices=[5, 12]))
 
 
-def all_rows(demos):
-    return next(demos.batches(np.arange(len(demos.actions)), 10**6, torch.device("cpu")))
+@pytest.mark.parametrize("keys", ["az", "01"], ids=["Dict", "Tuple"])
+def test_the_parts_of_an_observation_are_matched_by_name(keys):
+    box = Box(-9, 9, (2,))
+    make = partial(Shows, Dict(z=box, a=box) if keys == "az" else Tuple([box, box]))
+    arrays = {f"observations/{keys[1]}": OBS[:, 2:], f"observations/{keys[0]}": OBS[:, :2]}
+    plain = clone(observations=OBS, actions=ACTIONS)
+    for env_fn in (make, None):
+        assert_alike(plain, clone(env_fn, actions=ACTIONS, **arrays))
+    with pytest.raises(bc.InputError, match="observations/b"):
+        clone(make, actions=ACTIONS, **arrays, **{"observations/b": OBS})
 
 
-@pytest.mark.parametrize(("cuts", "extra"), [([5, 12], [5, 12, 20]), ([], [20])])
-def test_the_extra_observation_of_each_episode_is_skipped(cuts, extra):
-    obs = np.insert(OBS, extra, 99, axis=0)
-    demos = load(obs=obs, acts=ACTIONS, indices=np.array(cuts), terminal=np.ones(len(extra)))
-    assert np.array_equal(all_rows(demos).obs.vector, OBS)
-    assert np.flatnonzero(np.diff(demos.episode)).tolist() == [cut - 1 for cut in cuts]
+@pytest.mark.parametrize(
+    "actions",
+    [3 * ACTIONS - 1, np.c_[ACTIONS, 2 * ACTIONS], np.c_[ACTIONS, ACTIONS], 0.5 + 4 * ACTIONS],
+    ids=["from -1", "two dials", "two buttons", "amounts"],
+)
+def test_action_spaces_are_told_from_the_data(actions):
+    flags = {"epochs": 60, "batch_size": 20, "learning_rate": 0.02}
+    policy = bc.train(small(bc, demos=write(observations=ACTIONS, actions=actions), **flags)).policy
+    played = np.reshape([policy(obs) for obs in ACTIONS], actions.shape)
+    assert played.dtype.kind == actions.dtype.kind and np.allclose(played, actions, atol=0.3)
 
 
-def test_dict_keys_are_matched_by_name():
-    box = gym.spaces.Box(-9, 9, (2,))
-    spaces = bc.Spaces.of(gym.spaces.Dict(z=box, a=box), gym.spaces.Discrete(2, start=-1))
-    arrays = {"observations/z": OBS[:, 2:], "observations/a": OBS[:, :2], "actions": ACTIONS - 1}
-    for demos in (load(spaces, **arrays), load(**arrays)):
-        batch = all_rows(demos)
-        assert np.array_equal(batch.obs.vector, OBS) and np.array_equal(batch.action, ACTIONS)
-    with pytest.raises(ValueError, match="observations/b"):
-        load(spaces, **arrays, **{"observations/b": OBS})
+@pytest.mark.parametrize(
+    ("obs_shape", "action_shape"),
+    [
+        ((6, 30, 4), (6, 30)),
+        ((6, 31, 4), (6, 30, 1)),
+        ((6, 30, 4), (6, 30, 2)),
+        ((40, 5, 4), (40, 5)),
+        ((6, 30), (6, 30)),
+        ((2, 9, 8, 8, 3), (2, 9)),
+    ],
+)
+def test_arrays_with_an_axis_of_episodes_are_refused(obs_shape, action_shape, capsys):
+    rng = np.random.default_rng(0)
+    obs = rng.integers(256, size=obs_shape, dtype=np.uint8)
+    demos = write(observations=obs, actions=rng.integers(2, size=action_shape))
+    assert "(episodes, steps" in refusal(bc, capsys, "--demos", demos)
 
 
-def test_action_spaces_are_told_from_the_data():
-    joint = load(observations=OBS, actions=np.stack([ACTIONS, 2 * ACTIONS], axis=1))
-    assert joint.spaces.action.sizes == (2, 3) and np.array_equal(joint.actions, 5 * ACTIONS)
-    real = load(observations=OBS, actions=OBS[:, 0])
-    assert real.spaces.continuous and np.array_equal(real.actions, OBS[:, :1])
+@pytest.mark.parametrize(
+    ("obs_shape", "dimensions"),
+    [((3, 40, 40), 2), ((4, 40, 40), 4), ((3, 3), 2), ((2,), 2)],
+    ids=["channels first", "stacked frames", "a board", "a vector"],
+)
+def test_rows_that_only_look_like_episodes_are_read(obs_shape, dimensions):
+    rng = np.random.default_rng(0)
+    obs = rng.integers(256, size=(20, *obs_shape), dtype=np.uint8)
+    policy = clone(observations=obs, actions=rng.integers(3, size=(20, dimensions))).policy
+    assert policy(obs[0]).shape == (dimensions,)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int64, np.float32])
+def test_one_hot_actions_are_refused_unless_the_env_has_such_buttons(dtype, capsys):
+    arrays = {"observations": OBS[:, :1], "actions": np.eye(3, dtype=dtype)[np.arange(20) % 3]}
+    assert "one-hot" in refusal(bc, capsys, "--demos", write(**arrays))
+    assert clone(partial(Bandit, MultiBinary(3)), **arrays).policy([0]).shape == (3,)
 
 
 def changed(array, row, value):
@@ -94,19 +133,20 @@ def changed(array, row, value):
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ({"actions": ACTIONS[:19]}, "'observations' has 20 rows: expected 19"),
+        ({"actions": ACTIONS[:19]}, "as many rows"),
         ({"observations": changed(OBS, 7, np.nan)}, "'observations' row 7"),
         ({"observations": changed(OBS, 8, 1e300)}, "'observations' row 8"),
         ({"actions": changed(ACTIONS, 3, 2)}, "'actions' row 3"),
         ({"actions": changed(ACTIONS, 4, 0.5)}, "'actions' row 4"),
         ({"observations": OBS[:, :3]}, "shape (3,): expected (4,)"),
-        ({"observations": OBS[:0], "actions": ACTIONS[:0]}, "no rows"),
-        ({"actions": ACTIONS.astype(object)}, "'actions' is damaged, or holds Python objects"),
+        ({"observations": OBS[:0], "actions": ACTIONS[:0]}, "at least 1"),
+        ({"actions": ACTIONS.astype(object)}, "Object arrays"),
         ({"actions": ACTIONS.astype(str)}, "expected numbers"),
         ({"action_masks": changed(np.ones((20, 2)), 6, 0)}, "'action_masks' row 6"),
-        ({"action_masks": np.ones((20, 3))}, "3 columns"),
-        ({"episode_starts": STARTS[:5]}, "'episode_starts' has 5"),
-        ({"format_version": 2}, "format_version 2"),
+        ({"action_masks": np.ones((20, 3))}, "3 entries"),
+        ({"episode_starts": np.ones(5)}, "'episode_starts'"),
+        ({"dones": np.ones((20, 2))}, "'dones'"),
+        ({"format_version": 2}, "format_version"),
     ],
 )
 def test_bad_arrays_are_named(arrays, cause, capsys):
@@ -123,15 +163,33 @@ def test_a_box_action_out_of_bounds_is_named(capsys):
 def test_bad_files_are_named(capsys):
     good = Path(write(observations=OBS, actions=ACTIONS)).read_bytes()
     for content, cause in [
-        (b"", "empty"),
+        (b"", "cut short"),
         (good[:300], "cut short"),
-        (b"x,action\n0.5,1\n", "not an .npz"),
-        (good[:250] + b"!" + good[251:], "damaged"),
+        (b"x,action\n0.5,1\n", "benchmarks.demos"),
+        (good[:250] + b"!" + good[251:], "CRC"),
         (Path(write(states=OBS, moves=ACTIONS)).read_bytes(), "states"),
     ]:
         Path("data.npz").write_bytes(content)
         assert cause in refusal(bc, capsys, "--demos", "data.npz")
     assert "no such file" in refusal(bc, capsys, "--demos", "missing.npz")
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"observations": OBS, "actions/steer": ACTIONS, "actions/brake": ACTIONS},
+        {"observations": OBS, "actions": 1},
+        {"observations": OBS[:, :0], "actions": ACTIONS},
+        {"observations": OBS, "actions": OBS[:, :0]},
+        {"observations": OBS.astype(complex), "actions": ACTIONS},
+        {"observations": OBS, "actions": ACTIONS, "format_version": "1.0"},
+        {"observations": OBS, "actions": OBS, "action_masks": np.ones((20, 4))},
+        {"obs": OBS, "acts": ACTIONS, "indices": [5, 12]},
+        {"obs": OBS, "acts": ACTIONS, "indices": [12, 5]},
+    ],
+)
+def test_odd_arrays_end_in_a_line_with_no_env_too(arrays, capsys):
+    assert "data.npz" in refusal(bc, capsys, "--demos", write(**arrays), "--epochs", 1)
 
 
 def test_with_no_demos_it_says_how_to_make_some(capsys):
@@ -140,41 +198,25 @@ def test_with_no_demos_it_says_how_to_make_some(capsys):
 
 
 @pytest.mark.parametrize(
-    "marks", [{"episode_starts": STARTS}, {"dones": np.roll(STARTS, -1)}], ids=["starts", "ends"]
+    "other", [(OBS, 1 - ACTIONS), (2 * OBS, ACTIONS), (OBS[:19], ACTIONS[:19])]
 )
-def test_validation_holds_out_whole_episodes(marks):
-    demos = load(observations=OBS, actions=ACTIONS, **marks)
-    for seed in range(5):
-        training, validation = demos.split(0.25, seed)
-        assert len(validation) == 5 and len(set(validation // 5)) == 1
-        assert sorted([*training, *validation]) == list(range(20))
-
-
-def test_validation_of_one_episode_is_its_end():
-    demos = load(observations=OBS, actions=ACTIONS, episode_starts=np.arange(20) == 0)
-    assert demos.split(0.2, 1)[1].tolist() == [16, 17, 18, 19]
-    assert len(demos.split(0, 1)[1]) == 0
-
-
-def test_an_episode_that_is_most_of_the_data_is_never_held_out():
-    demos = load(observations=OBS, actions=ACTIONS, episode_starts=np.arange(20) % 18 == 0)
-    assert {tuple(demos.split(0.1, seed)[1]) for seed in range(9)} == {(18, 19)}
-
-
-def test_resume_refuses_other_data(capsys):
-    run = bc.train(small(bc, demos=write(observations=OBS, actions=ACTIONS))).run_dir
-    steps = read(run / "checkpoint.pt")["steps"]
-    write(observations=OBS, actions=1 - ACTIONS)
-    assert "same --demos" in refusal(bc, capsys, "--resume", run, "--epochs", 9)
-    assert read(run / "checkpoint.pt")["steps"] == steps
+def test_a_resume_refuses_other_data_and_names_the_way_that_works(other, capsys):
+    run = clone(observations=OBS, actions=ACTIONS).run_dir
+    saved = (run / "checkpoint.pt").read_bytes()
+    write(observations=other[0], actions=other[1])
+    assert "--init-from" in refusal(bc, capsys, "--resume", run, "--epochs", 9)
+    assert (run / "checkpoint.pt").read_bytes() == saved
+    assert bc.main(["--init-from", str(run), "--demos", "data.npz", "--epochs", "1"]) == 0
+    moved = write("moved.npz", observations=OBS, actions=ACTIONS)
+    assert bc.main(["--resume", str(run), "--demos", moved, "--epochs", "2"]) == 0
 
 
 @pytest.mark.parametrize("by", ["id", "path"])
 def test_a_minari_dataset_lines_up(by, tmp_path, monkeypatch, capsys):
     minari = pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "sets"))
-    box = gym.spaces.Box(-99, 99, (2,))
-    space, episodes = gym.spaces.Dict(z=box, a=box), []
+    box = Box(-99, 99, (2,))
+    space, episodes = Dict(z=box, a=box), []
     for i, rows in enumerate([slice(0, 12), slice(12, 20)]):
         obs = np.concatenate([OBS[rows], np.full((1, 4), 99, np.float32)])
         count = len(obs) - 1
@@ -187,16 +229,17 @@ def test_a_minari_dataset_lines_up(by, tmp_path, monkeypatch, capsys):
             truncations=list(np.arange(count) == count - 1),
         )
         episodes.append(episode)
-    spaces = {"observation_space": space, "action_space": gym.spaces.Discrete(2)}
+    spaces = {"observation_space": space, "action_space": Discrete(2)}
     minari.create_dataset_from_buffers("toy/expert-v0", episodes, **spaces)
 
     source = "toy/expert-v0" if by == "id" else "sets/toy/expert-v0"
-    demos = bc.load_demos(bc.Args(demos=source), None)
-    batch = all_rows(demos)
-    assert np.array_equal(batch.obs.vector, OBS) and np.array_equal(batch.action, ACTIONS)
-    assert demos.episode.tolist() == [0] * 12 + [1] * 8
-    result = bc.train(small(bc, demos=source, max_episode_steps=3), lambda: Shows(space))
-    assert result.eval_returns == [3, 3]
+    flags = {"validation_fraction": 0.2, "max_episode_steps": 3}
+    marks = {"episode_starts": np.isin(np.arange(20), [0, 12])}
+    plain = clone(flags=flags, observations=OBS, actions=ACTIONS, **marks)
+    for env_fn, returns in ((None, []), (partial(Shows, space), [3, 3])):
+        result = bc.train(small(bc, demos=source, epochs=1, **flags), env_fn)
+        assert_alike(plain, result)
+        assert result.eval_returns == returns
     assert "Minari" in refusal(bc, capsys, "--demos", "toy/other-v0")
 
 
@@ -237,26 +280,14 @@ def test_frames_with_height_and_width_swapped_are_still_refused():
         fit(bc, partial(Gives, space, space.sample()), demos=demos)
 
 
-def setpoints(scale):
+def test_a_flag_says_that_whole_numbers_are_continuous(capsys):
     obs = np.random.default_rng(0).uniform(0, 1, (300, 2))
-    return obs, write(observations=obs, actions=np.round(scale * obs))
-
-
-@pytest.mark.parametrize("scale", [40, 2000])
-def test_whole_floats_taken_for_choices_get_a_line_that_names_the_flag(scale, capsys, recwarn):
-    status = bc.main(["--demos", setpoints(scale)[1], "--epochs", "1", "--hidden-sizes", "4"])
-    said = capsys.readouterr().err if status == 2 else [str(x.message) for x in recwarn]
-    assert "--continuous-actions" in str(said)
-
-
-def test_a_flag_says_that_whole_numbers_are_continuous(recwarn):
-    obs, demos = setpoints(2000)
+    demos = write(observations=obs, actions=np.round(50_000 * obs))
+    assert "--continuous-actions" in refusal(bc, capsys, "--demos", demos)
     line = ["--demos", demos, "--continuous-actions", "--epochs", "30", "--run-dir", "run"]
     assert bc.main(line) == 0 and bc.main(["--resume", "run", "--epochs", "31"]) == 0
     policy = bc.load_policy("run/policy.pt")
-    assert policy.spaces.continuous
-    assert np.abs([policy(row) for row in obs] - 2000 * obs).mean() < 100
-    assert not [x for x in recwarn if "--continuous-actions" in str(x.message)]
+    assert np.abs([policy(row) for row in obs] - 50_000 * obs).mean() < 2500
 
 
 @pytest.fixture
@@ -265,7 +296,7 @@ def minari_set(tmp_path, monkeypatch):
     minari = pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "sets"))
 
-    def make(action_space, actions):
+    def make(action_space, actions, infos=None):
         episode = minari.data_collector.EpisodeBuffer(
             id=0,
             observations=np.zeros((5, 2), np.float32),
@@ -273,12 +304,19 @@ def minari_set(tmp_path, monkeypatch):
             rewards=[0.0] * 4,
             terminations=[False, False, False, True],
             truncations=[False] * 4,
+            infos=infos,
         )
         spaces = {"observation_space": Box(0, 1, (2,)), "action_space": action_space}
         minari.create_dataset_from_buffers("toy/own-v0", [episode], **spaces)
         return tmp_path / "sets" / "toy" / "own-v0"
 
     return make
+
+
+@pytest.mark.parametrize("key", ["action_mask", "action_masks"])
+def test_minaris_masks_enter_the_likelihood(key, minari_set):
+    minari_set(Discrete(3), np.arange(4) % 3, {key: np.eye(3, dtype=np.int8)[np.arange(5) % 3]})
+    assert log_rows(bc.train(small(bc, demos="toy/own-v0")).run_dir)[0]["loss"] == 0
 
 
 def test_minari_with_dict_actions_is_refused_for_them(minari_set, capsys):
