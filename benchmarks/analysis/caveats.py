@@ -86,18 +86,18 @@ def departures(folder: Path, run: Json, plan: Json, is_clone: bool) -> list[str]
     budget, limit = plan["total_timesteps"], plan.get("time_limit")
     own = saved_flags(folder / "run").get("total_timesteps", budget)
     if not is_clone and own != budget:
-        found.append(f"was resumed with a budget of {own:,} steps in place of {budget:,}")
+        found.append(f"was resumed with a budget of {own:,} in place of {budget:,} steps")
     elif not is_clone and abs(run["steps"] - budget) > SLACK * budget:
         missed = "overran" if run["steps"] > budget else "fell short of"
-        found.append(f"{missed} its {budget:,} steps, and ended at step {run['steps']:,}")
+        found.append(f"{missed} its {budget:,} steps")
     # A run that finished under an earlier command had that command's time limit.
     if limit and seconds_spent(folder) > (1 + SLACK) * limit + 1:
         found.append(f"had more time than the limit of {limit:g} s")
     if heritage := read_object(folder / "inherited.json"):
         found.append(f"was trained, in whole or part, by version {heritage['version']}'s script")
     if run["eval_episodes_cut"]:
-        cut = f"{run['eval_episodes_cut']} of its {plan['eval_episodes']} final episodes"
-        found.append(f"had {cut} cut short before they ended, so its return is not a whole one")
+        cut = f"{run['eval_episodes_cut']} of its final episodes cut short"
+        found.append(f"had {cut} by the cap on their steps, so its return is not a whole one")
     if run["draws"]:
         found.append("draws its actions, which did clearly better than taking the likeliest")
     return found
@@ -105,10 +105,18 @@ def departures(folder: Path, run: Json, plan: Json, is_clone: bool) -> list[str]
 
 def of_runs(out: Path, rows: list[Json], groups: list[list[Json]], plan: Json) -> list[str]:
     """Takes the summary's rows, and for each of them its runs in the plan."""
-    seeds = defaultdict(list)
+    found = defaultdict(list)
     for row, planned in zip(rows, groups, strict=True):
         for job, run in zip(planned, row["runs"], strict=True):
             if run["status"] == "finished":
-                for line in departures(out / job["folder"], run, plan, row["uses_demos"]):
-                    seeds[f"{row['entry']} on {row['env_id']}", line].append(str(run["seed"]))
-    return [f"{who}, seed {', '.join(which)}, {line}." for (who, line), which in seeds.items()]
+                for what in departures(out / job["folder"], run, plan, row["uses_demos"]):
+                    found[f"{row['entry']} on {row['env_id']}", what].append(run)
+    lines = []
+    for (who, what), runs in found.items():
+        seeds = ", ".join(str(run["seed"]) for run in runs)
+        if what.endswith(" steps"):  # it is off budget
+            steps = [run["steps"] for run in runs]
+            ends = dict.fromkeys(f"{x:,}" for x in (min(steps), max(steps)))
+            what += f", and ended at step {' to '.join(ends)}"
+        lines.append(f"{who}, seed {seeds}, {what}.")
+    return lines

@@ -38,7 +38,8 @@ def draw_returns(axes: Axes, rows: list[Json], against: str, styles: dict[str, J
     for row in rows:
         style = styles[row["entry"]]
         if curve := row["curve"]:
-            figures.draw_line(axes, curve[against], curve["return"], curve["band"], style)
+            x, y = curve[against], curve["return"]
+            figures.draw_line(axes, x, y, curve["band"], style, among=len(rows))
         elif row["iqm"] is not None and against == "steps":  # a clone takes no env steps
             axes.axhline(row["iqm"], **style).set(marker="", zorder=1)
         elif row["iqm"] is not None:
@@ -67,7 +68,7 @@ def returns_figure(rows: list[Json], against: str, size: Size | None) -> Figure:
     styles = entry_styles(rows)
     legend = list(styles.values())
     if any(row["threshold"] is not None for row in rows):
-        legend.append(GUIDE | {"label": "solved"})
+        legend.append(GUIDE | {"label": "reward threshold"})
     figure = figures.new_figure(natural, size, legend, seeds_caption(rows))
     panels = figures.grid(figure, len(places), columns)
     for axes, (env_id, clock) in zip(panels, places, strict=True):

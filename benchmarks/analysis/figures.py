@@ -105,19 +105,20 @@ def count_axis(axes: Axes, label: str) -> None:
 def log_axis(axes: Axes) -> None:
     axes.set_xscale("log")
     low, high = axes.get_xlim()
-    axes.xaxis.set_major_locator(LogLocator(subs=(1,) if high > 100 * low else (1, 2, 5)))
+    axes.xaxis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")  # the default needs math text, which is off
     axes.minorticks_off()
 
 
-def draw_line(axes: Axes, x: Any, y: Any, band: Any, style: Json) -> None:
-    """Its markers take turns with those of the lines before it, so that equal lines all show."""
+def draw_line(axes: Axes, x: Any, y: Any, band: Any, style: Json, among: int) -> None:
+    """One line among so many. Their markers take turns, so that equal lines all show."""
     every = max(1, len(x) // 5)
     axes.plot(x, y, markevery=(len(axes.lines) % every, every), **style)
+    shade = min(0.15, 0.4 / among)  # all bands together must stay pale
     if band and len(x) > 1:
-        axes.fill_between(x, *band, color=style["color"], alpha=0.12, linewidth=0)
+        axes.fill_between(x, *band, color=style["color"], alpha=shade, linewidth=0)
     elif band:
-        axes.vlines(x, *band, color=style["color"], alpha=0.3, linewidth=5)
+        axes.vlines(x, *band, color=style["color"], alpha=0.15, linewidth=5)
 
 
 def fit_to_lines(axes: Axes) -> None:

@@ -78,7 +78,7 @@ def over_seeds(row: Json, logs: Sequence[Log], key: str) -> Line:
 def draw_panel(axes: Axes, lines: list[Line], styles: dict[str, Json]) -> None:
     key = lines[0].key
     for line in lines:
-        figures.draw_line(axes, line.x, line.y, line.band, styles[line.label])
+        figures.draw_line(axes, line.x, line.y, line.band, styles[line.label], among=len(lines))
     values = np.concatenate([line.y for line in lines])
     values = values[np.isfinite(values)]
     if not values.size:
@@ -92,7 +92,7 @@ def draw_panel(axes: Axes, lines: list[Line], styles: dict[str, Json]) -> None:
     clocks = sorted({f"{line.clock}s" for line in lines if len(line.x)})
     figures.count_axis(axes, " or ".join(clocks))
     axes.set_title(lines[0].env_id)
-    axes.set_ylabel(key)
+    axes.set_ylabel(f"{key} (log scale)" if axes.get_yscale() == "log" else key)
 
 
 @figures.look()
@@ -105,7 +105,9 @@ def panels_figure(
         panels.setdefault((line.env_id, line.key), []).append(line)
     columns = 2 if len(panels) == 4 else 4 if len(panels) > 9 else min(3, len(panels))
     natural = (min(10.0, 1.5 + 3 * columns), 0.3 + 2.1 * math.ceil(len(panels) / columns))
-    figure = figures.new_figure(natural, size, list(styles.values()), caption)
+    drawn = {line.label for line in lines if len(line.x)} or styles.keys()
+    legend = [style for label, style in styles.items() if label in drawn]
+    figure = figures.new_figure(natural, size, legend, caption)
     for axes, here in zip(figures.grid(figure, len(panels), columns), panels.values(), strict=True):
         draw_panel(axes, here, styles)
     return figure

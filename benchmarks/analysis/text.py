@@ -94,9 +94,11 @@ def notes(summary: Json) -> list[str]:
     for env_id, findings in summary.get("findings", {}).items():
         lines += [f"check found in {env_id}: {finding}" for finding in findings]
     lines += summary["caveats"]
+    envs = defaultdict(list)
     for row in rows:
         if flags := " ".join(as_flag(*chosen) for chosen in row["chosen"].items()):
-            lines.append(f"{row['entry']} on {row['env_id']} chose {flags}")
+            envs[row["entry"], flags].append(row["env_id"])
+    lines += [f"{entry} chose {flags} on {', '.join(ids)}" for (entry, flags), ids in envs.items()]
     for scale in summary.get("scales", ()):
         if scale["left_out"]:
             lines.append(f"{scale['env_id']} is left out of the overall score: {scale['left_out']}")

@@ -71,7 +71,7 @@ class Job:
             shutil.rmtree(run, ignore_errors=True)
             (self.folder / "seconds.txt").unlink(missing_ok=True)
         elif self.heritage:
-            released.upgrade(run)
+            released.upgrade(run, self.flags)
         with replacing(self.folder / "script.py") as draft:
             draft.write_bytes(self.entry.source)
 

@@ -62,7 +62,7 @@ class Reads:
             return
         with suppress(OSError, ValueError, TypeError):  # the script must meet its own errors
             path = os.path.abspath(os.fsdecode(path))
-            if path.startswith(self.others):
+            if (path + os.sep).startswith(self.others):
                 return
             if "__pycache__" in path:
                 self.read(importlib.util.source_from_cache(path))

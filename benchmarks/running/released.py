@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..base.files import Json
 from ..base.folders import has_checkpoint, has_result, read_object
-from ..base.script import ROOT
+from ..base.script import ROOT, flag_values
 from .entries import Entry
 from .inputs import env_modules, env_package, fingerprint, script_modules
 
@@ -83,8 +83,9 @@ def search_settings(began: Json, out: Path, entry: Entry, files: Sequence[Path])
     return settings | {"code or named files": "changed"}
 
 
-def upgrade(run: Path) -> None:
+def upgrade(run: Path, flags: Sequence[str]) -> None:
     """Bring a stopped run's files to the form that today's scripts read."""
-    from ..base import upgrade  # it imports torch
+    from ..base.upgrade import upgrade_run  # it imports torch
 
-    upgrade.upgrade_run(run)
+    demos = flag_values(flags).get("demos")
+    upgrade_run(run, [Path(demos)] if demos else [])

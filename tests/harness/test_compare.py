@@ -221,7 +221,7 @@ def test_a_short_runs_report_gives_the_values_that_the_script_chose(capsys):
     assert compare.main([*line, "--eval-episodes", "1", "--seeds", "1", "--out", "out"]) == 0
     saved = json.loads(next(Path("out").rglob("args.json")).read_text())
     chosen = entries()[0]["chosen"]
-    assert chosen.items() <= saved.items() and "num_envs" in chosen and "gamma" not in chosen
+    assert chosen["num_envs"] == saved["num_envs"] < 32 and "gamma" not in chosen
     for text in (capsys.readouterr().out, Path("out/report.md").read_text()):
         assert f"--num-envs {saved['num_envs']}" in text
 

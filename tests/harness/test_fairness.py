@@ -82,9 +82,9 @@ def test_a_resumed_run_gets_only_the_time_that_it_has_left():
 @pytest.mark.parametrize(
     ("file", "change", "words"),
     [
-        ("args.json", {"total_timesteps": 400}, "resumed with a budget of 400 steps"),
+        ("args.json", {"total_timesteps": 400}, "resumed with a budget of 400 in place of 4 steps"),
         ("result.json", {"steps": 400}, "overran its 4 steps, and ended at step 400"),
-        ("result.json", {"eval_episodes_cut": 3}, "3 of its 20 final episodes cut short"),
+        ("result.json", {"eval_episodes_cut": 3}, "3 of its final episodes cut short"),
         ("result.json", {"steps": 2}, "fell short of its 4 steps"),
     ],
 )

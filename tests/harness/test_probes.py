@@ -71,7 +71,7 @@ def planted(script, old, new):
     ("script", "old", "new"),
     [
         ("ppo", "value[1:] * ~terminated", "value[1:] * ~ended"),
-        ("dqn", "= step.terminated", "= step.ended"),
+        ("dqn", "reward, terminated, _, real = ", "reward, _, terminated, real = "),
     ],
 )
 def test_a_time_limit_that_is_read_as_termination_is_caught(script, old, new, capsys):

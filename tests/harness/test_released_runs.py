@@ -72,7 +72,7 @@ def upgraded(monkeypatch):
     monkeypatch.setattr(released, "SCRIPTS", {"0.3.0": start})
     monkeypatch.setattr(released, "ROOT", Path.cwd())
     runs = []
-    monkeypatch.setattr(released, "upgrade", runs.append)
+    monkeypatch.setattr(released, "upgrade", lambda run, flags: runs.append(run))
     set_level(200)
     return runs
 

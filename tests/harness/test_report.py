@@ -22,7 +22,7 @@ from minimal import ppo as minimal_ppo
 def figures(monkeypatch):
     """The panels of each figure that is saved, by the names of their y axes."""
     calls = spy(monkeypatch, Figure, "savefig")
-    return lambda index: {axes.get_ylabel(): axes for axes in calls[index][0][0].axes}
+    return lambda index: {axes.get_ylabel().split()[0]: axes for axes in calls[index][0][0].axes}
 
 
 @pytest.fixture

@@ -169,7 +169,7 @@ def assert_nothing_failed():
 
 def assert_saved(log):
     steps = [json.loads(line)["step"] for line in log.read_text().splitlines()]
-    assert read(log.with_name("checkpoint.pt"))["steps"] >= max(steps, default=0), log
+    assert read(log.with_name("checkpoint.pt"))["state"]["steps"] >= max(steps, default=0), log
 
 
 def stop_once(line, number, rng, early):
