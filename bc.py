@@ -389,11 +389,12 @@ def conv_net(shape: Sequence[int]) -> tuple[nn.Module, int]:
 class Moments(nn.Module):
     """The running mean and standard deviation of all rows seen so far."""
 
-    def __init__(self, *shape: int, leeway: float = 1e-5) -> None:
+    def __init__(self, *shape: int, leeway: float = 1e-5, dtype: Any = torch.float32) -> None:
         super().__init__()
         self.leeway = leeway  # the share of a constant that stands in for its spread
         self.count = nn.Buffer(torch.zeros((), dtype=torch.float64))
-        self.mean, self.std = nn.Buffer(torch.zeros(shape)), nn.Buffer(torch.ones(shape))
+        self.mean = nn.Buffer(torch.zeros(shape, dtype=dtype))
+        self.std = nn.Buffer(torch.ones(shape, dtype=dtype))
 
     def observe(self, rows: Tensor) -> None:
         share = (len(rows) / self.count.add_(len(rows))).to(rows.dtype)
@@ -416,7 +417,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.size, self.moments, self.cnn, self.pixels = spaces.vector_size, None, None, None
         if normalize and self.size:
-            self.moments = Moments(self.size, leeway=0.7).to(getattr(torch, spaces.vector_dtype))
+            self.moments = Moments(self.size, leeway=0.7, dtype=getattr(torch, spaces.vector_dtype))
         if spaces.image_shape[0]:
             self.cnn, width = make_cnn(spaces.image_shape)
             self.size += width

@@ -418,11 +418,12 @@ def conv_net(shape: Sequence[int]) -> tuple[nn.Module, int]:
 class Moments(nn.Module):
     """The running mean and standard deviation of all rows seen so far."""
 
-    def __init__(self, *shape: int, leeway: float = 1e-5) -> None:
+    def __init__(self, *shape: int, leeway: float = 1e-5, dtype: Any = torch.float32) -> None:
         super().__init__()
         self.leeway = leeway  # the share of a constant that stands in for its spread
         self.count = nn.Buffer(torch.zeros((), dtype=torch.float64))
-        self.mean, self.std = nn.Buffer(torch.zeros(shape)), nn.Buffer(torch.ones(shape))
+        self.mean = nn.Buffer(torch.zeros(shape, dtype=dtype))
+        self.std = nn.Buffer(torch.ones(shape, dtype=dtype))
 
     def observe(self, rows: Tensor) -> None:
         share = (len(rows) / self.count.add_(len(rows))).to(rows.dtype)
@@ -445,7 +446,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.size, self.moments, self.cnn, self.pixels = spaces.vector_size, None, None, None
         if normalize and self.size:
-            self.moments = Moments(self.size, leeway=0.7).to(getattr(torch, spaces.vector_dtype))
+            self.moments = Moments(self.size, leeway=0.7, dtype=getattr(torch, spaces.vector_dtype))
         if spaces.image_shape[0]:
             self.cnn, width = conv_net(spaces.image_shape)
             self.size += width
@@ -1285,9 +1286,10 @@ class Run:
         like = Spaces(saved["spaces"] | any_bounds) if saved else None
         with closing(Envs(args, env_fn, like, 1)) as first:
             spaces, suited = first.spaces, suited_defaults(args, first.spaces)
-        if first.limit:  # no more envs than can each finish an episode
-            most = max(1, args.total_timesteps // first.limit)
-            suited["num_envs"] = min(suited.get("num_envs", Args.num_envs), most)
+        usual = suited.get("num_envs", Args.num_envs)
+        if first.limit * usual > args.total_timesteps and "num_envs" not in vars(args):
+            suited["num_envs"] = max(1, args.total_timesteps // first.limit)  # each ends an episode
+            suited["num_steps"] = Args.num_steps * usual // suited["num_envs"]  # as large a rollout
         from_clone = args.init_from and saved["algorithm"] == "bc"
         if from_clone and spaces.continuous:  # its Gaussian is narrow, so long steps wreck it
             suited["learning_rate"] = suited.get("learning_rate", Args.learning_rate) / 10
