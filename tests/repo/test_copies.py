@@ -11,41 +11,66 @@ import subprocess
 import sys
 import tomllib
 from collections import defaultdict
+from importlib import import_module
 
 import pytest
 from scripts import ACTOR_CRITICS, ALL, LEARNERS, POLICY_GRADIENTS, Q_LEARNERS, ROOT
 
-# The names that may differ: why, and the groups of scripts in which they still must not.
-EXEMPT = {
-    "ALGORITHM": ("names the script", []),
-    "NETWORK": ("each has its own network flags", [["dqn", "double_dqn"], POLICY_GRADIENTS]),
-    "ILLEGAL": ("a value or a logit", [Q_LEARNERS, ["reinforce", "vpg", "ppo", "bc"]]),
-    "MAX_JOINT": ("Q-values do not factor", [Q_LEARNERS, ["reinforce", "vpg", "ppo", "bc"]]),
-    "fit_spaces": ("the same reason", [Q_LEARNERS, ["reinforce", "vpg", "ppo", "bc"]]),
-    "Hyperparameters": ("each algorithm has its own flags", [["dqn", "double_dqn"]]),
-    "Args": ("its docstring names the algorithm", [Q_LEARNERS]),
-    "Agent": ("the network", [["dqn", "double_dqn"], ACTOR_CRITICS]),
-    "Batch": ("what an update needs", [Q_LEARNERS]),
-    "td_target": ("the idea of Double DQN", [["double_dqn", "dueling_noisy_dqn"]]),
-    "collect": ("fills each script's own Batch", []),
-    "update": ("the learning rule", []),
-    "train": ("the algorithm's loop", [["dqn", "double_dqn"]]),
-    "explore": ("by epsilon, or by noise as well", [["dqn", "double_dqn"]]),
-    "Run": ("bc.py counts epochs, not env steps", [LEARNERS]),
-}
+TWINS = ["dqn", "double_dqn"]
+ACTORS = [*POLICY_GRADIENTS, "bc"]
+
+# What may differ: why, the groups of scripts in which it still must not, and the names.
+# A class that is named here by its parts is compared part by part, and any other as a whole.
+EXEMPT = [
+    ("it names the script, or is its learning rule", [], "ALGORITHM update collect"),
+    ("each has its own flags and loop", [TWINS], "Args.fields suited_defaults train explore"),
+    ("each has its own network", [TWINS, ACTOR_CRITICS], "Agent diagnostics"),
+    ("what an update needs; the ranges of its flags", [Q_LEARNERS], "Batch check_flags"),
+    ("it names the flags that take memory", [Q_LEARNERS, ACTOR_CRITICS], "open_run"),
+    ("some have their own betas or boost", [[*TWINS, "vpg", "bc"]], "Adam.__init__"),
+    ("RMSprop; ppo.py's boost", [Q_LEARNERS, ["reinforce", "vpg", "bc"]], "Adam.minimize"),
+    (
+        "Q-values have no Box, no softmax for each dimension and no weights from another script",
+        [Q_LEARNERS, ACTORS],
+        "ILLEGAL spaces_of Spaces.__init__ Spaces.legal Spaces.encode Spaces.decode "
+        "load make_agent",
+    ),
+    (
+        "bc.py has a choice of encoders, counts epochs, and uses envs only to evaluate",
+        [LEARNERS],
+        "Encoder.__init__ Envs.__init__ Envs.reset Envs.step Envs.close evaluate State "
+        "Run.begin Run.going Run.progress Run.evaluate Run.policy_file",
+    ),
+    (
+        "besides that, only a DQN has a replay, and only an actor may draw or start from a clone",
+        [Q_LEARNERS, POLICY_GRADIENTS],
+        "NETWORK Envs.observe Run.__init__ Run.end_turn Run.keep_best Run.finish "
+        "check_for_training",
+    ),
+]
+GROUPS = {name: groups for _, groups, names in EXEMPT for name in names.split()}
+
+
+def lines_of(node):
+    start = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
+    return slice(start - 1, node.end_lineno)
 
 
 def definitions(source):
-    """The range of lines of each top-level name."""
-    spans = {}
+    """The range of lines of each top-level name, or of each of its parts."""
+    spans, split = {}, {name.partition(".")[0] for name in GROUPS if "." in name}
     for node in ast.parse(source).body:
-        start = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            spans[node.name] = slice(start - 1, node.end_lineno)
+        if isinstance(node, ast.ClassDef) and node.name in split:
+            methods = {x.name: lines_of(x) for x in node.body if isinstance(x, ast.FunctionDef)}
+            fields = slice(lines_of(node).start, min(span.start for span in methods.values()))
+            for name, span in ({"fields": fields} | methods).items():
+                spans[f"{node.name}.{name}"] = span
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            spans[node.name] = lines_of(node)
         elif isinstance(node, ast.Assign):
-            spans[ast.unparse(node.targets[0])] = slice(start - 1, node.end_lineno)
+            spans[ast.unparse(node.targets[0])] = lines_of(node)
         elif isinstance(node, ast.If):
-            spans[ast.unparse(node.test)] = slice(start - 1, node.end_lineno)
+            spans[ast.unparse(node.test)] = lines_of(node)
     return spans
 
 
@@ -56,7 +81,7 @@ def drift(sources):
         old = source.splitlines(keepends=True)
         new = old.copy()
         for name, span in reversed(definitions(source).items()):
-            groups = EXEMPT[name][1] if name in EXEMPT else [list(sources)]
+            groups = GROUPS.get(name, [list(sources)])
             group = next((tuple(group) for group in groups if script in group), script)
             new[span] = models.setdefault((name, group), old[span])
         diff += difflib.unified_diff(old, new, f"{script}.py", f"{script}.py")
@@ -65,7 +90,7 @@ def drift(sources):
 
 def read_sources():
     newest_first = sorted(ALL, key=lambda name: -(ROOT / f"{name}.py").stat().st_mtime_ns)
-    return {name: (ROOT / f"{name}.py").read_text() for name in newest_first}
+    return {name: (ROOT / f"{name}.py").read_text("utf-8") for name in newest_first}
 
 
 def test_copies_are_identical():
@@ -88,7 +113,7 @@ def test_every_exemption_is_needed():
     for source in read_sources().values():
         for name, span in definitions(source).items():
             texts[name].add(tuple(source.splitlines()[span]))
-    assert [name for name in EXEMPT if len(texts[name]) < 2] == []
+    assert [name for name in GROUPS if len(texts[name]) < 2] == []
 
 
 def test_each_script_imports_only_what_its_header_declares():
@@ -96,7 +121,8 @@ def test_each_script_imports_only_what_its_header_declares():
     assert set(re.findall(r'^ALGORITHM = "(\w+)"', texts, re.M)) == set(ALL)
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     for source in read_sources().values():
-        header = tomllib.loads("\n".join(line[2:] for line in source.splitlines()[1:3]))
+        block = source.split("# ///")[1].splitlines()[1:]
+        header = tomllib.loads("\n".join(line[2:] for line in block))
         assert set(header["dependencies"]) <= set(project["dependencies"])
         assert header["requires-python"] == project["requires-python"]
         imported = set(
@@ -106,8 +132,19 @@ def test_each_script_imports_only_what_its_header_declares():
         assert imported - sys.stdlib_module_names == declared
 
 
+@pytest.mark.parametrize("name", ["check_flags", "open_run"])
+def test_a_check_differs_only_in_the_lines_that_name_a_flag(name):
+    flags = {flag for script in ALL for flag in import_module(script).Args.__annotations__}
+    named = re.compile("|".join(rf"[-\".]{flag.replace('_', '[-_]')}\b" for flag in flags))
+    rests = set()
+    for source in read_sources().values():
+        lines = source.splitlines()[definitions(source)[name]]
+        rests.add("\n".join(line for line in lines if not named.search(line)))
+    assert len(rests) == 1 and rests.pop().count("\n") > 10
+
+
 def test_the_algorithm_comes_first():
     for source in read_sources().values():
-        spans = definitions(source)
-        assert spans["train"].start < 115
-        assert spans["Args"].start > source[: source.index("# =====")].count("\n")
+        spans, divider = definitions(source), source[: source.index("# =====")].count("\n")
+        assert spans["Args.fields"].start < spans["train"].start < 140
+        assert max(spans[name].stop for name in ("update", "Batch", "Agent")) < divider < 400
