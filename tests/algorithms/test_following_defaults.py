@@ -26,7 +26,7 @@ def chosen(script, space=Toy.observation_space, actions=Toy.action_space, **flag
         env.action_space = actions
         return env
 
-    with script.open_run(script.Args(max_episode_steps=2, **flags), make, None) as run:
+    with script.open_run(script.Args(**{"max_episode_steps": 2} | flags), make, None) as run:
         return run.args
 
 
@@ -48,6 +48,12 @@ def test_q_learnings_counts_shrink_with_a_short_budget(budget, counts):
 @pytest.mark.parametrize(("share", "envs"), [(10, 32), (0.25, 8), (0.001, 2)])
 def test_a_short_run_of_rollouts_takes_fewer_envs(script, share, envs):
     assert chosen(script, total_timesteps=share * script.Args.total_timesteps).num_envs == envs
+
+
+@over(ACTOR_CRITICS)
+def test_a_rollout_keeps_its_size_where_long_episodes_allow_few_envs(script):
+    usual, few = chosen(script), chosen(script, max_episode_steps=script.Args.total_timesteps // 2)
+    assert few.num_envs == 2 and 2 * few.num_steps == usual.num_envs * usual.num_steps
 
 
 def saved_num_envs(folder):

@@ -53,10 +53,11 @@ def test_n_step_returns_equal_a_slow_loop(script, n, buffer_size):
 @over(ANY_Q_LEARNER)
 def test_a_return_ends_before_an_action_that_exploration_chose(script):
     """Step i pays 2 ** i, and steps 2 and 3 stray. Each may start a return, and join none."""
-    replay = script.Replay(small(script, num_envs=1, n_step=3, gamma=1), torch.device("cpu"))
+    args = small(script, num_envs=1, n_step=3, gamma=1, batch_size=200)
+    replay = script.Replay(args, torch.device("cpu"))
     i = np.arange(8)[:, None]
     fill(script, replay, i, 2.0 ** i[:7], terminated=i < 0, real=i >= 0, cut=np.isin(i, (2, 3)))
-    batch = replay.sample(200)
+    batch = next(replay.batches())
     columns = (batch["obs"].vector[:, 0], batch["next_obs"].vector[:, 0], batch["reward"])
     found = sorted(set(zip(*(column.tolist() for column in columns), strict=True)))
     assert found == [
@@ -108,7 +109,7 @@ def share_of_whole_returns(batch, n, limit):
 def test_a_wrapped_replay_gives_only_real_pairs(script, n, monkeypatch):
     batches = caught_batches(script, monkeypatch)
     flags = {"buffer_size": 50, "num_envs": 3, "gamma": 0.5, "n_step": n} | GREEDY
-    script.train(small(script, max_episode_steps=4, **flags), Counter)
+    script.train(small(script, max_episode_steps=4, total_timesteps=400, **flags), Counter)
     whole = [share_of_whole_returns(batch, n, 4) for batch in batches]
     assert np.mean(whole) > 0.8  # only windows that reach the newest step are shorter
 

@@ -133,13 +133,13 @@ def changed(array, row, value):
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ({"actions": ACTIONS[:19]}, "as many rows"),
+        ({"actions": ACTIONS[:19]}, "19 rows"),
         ({"observations": changed(OBS, 7, np.nan)}, "'observations' row 7"),
         ({"observations": changed(OBS, 8, 1e300)}, "'observations' row 8"),
         ({"actions": changed(ACTIONS, 3, 2)}, "'actions' row 3"),
         ({"actions": changed(ACTIONS, 4, 0.5)}, "'actions' row 4"),
         ({"observations": OBS[:, :3]}, "shape (3,): expected (4,)"),
-        ({"observations": OBS[:0], "actions": ACTIONS[:0]}, "at least 1"),
+        ({"observations": OBS[:0], "actions": ACTIONS[:0]}, "no rows"),
         ({"actions": ACTIONS.astype(object)}, "Object arrays"),
         ({"actions": ACTIONS.astype(str)}, "expected numbers"),
         ({"action_masks": changed(np.ones((20, 2)), 6, 0)}, "'action_masks' row 6"),

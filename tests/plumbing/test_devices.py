@@ -94,9 +94,9 @@ class Waits(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         aten, kwargs = torch.ops.aten, kwargs or {}
-        if operation == aten.index.Tensor:  # how many rows a mask picks must be read
-            self.count += any(x is not None and x.dtype == torch.bool for x in args[1])
-        self.count += operation == aten.nonzero.default
+        if operation == aten.index.Tensor and args[1][0].dtype == torch.bool:
+            self.count += 1  # to learn how many rows the mask picks
+            return args[0].flatten(0, args[1][0].ndim - 1)
         if operation == aten._local_scalar_dense.default and args[0].is_meta:
             self.count += 1
             return False
@@ -113,7 +113,6 @@ class Waits(TorchDispatchMode):
 
 def waits_while_playing(script, steps, monkeypatch):
     monkeypatch.setattr(torch._C, "_InferenceMode", lambda on: torch.no_grad())  # hides the copies
-    monkeypatch.setattr("torch.fx.experimental._config.meta_nonzero_assume_all_nonzero", True)
     meta, tensor = torch.device("meta"), torch.tensor  # which skips a GPU's copy for meta
     monkeypatch.setattr(torch, "tensor", lambda x, device="cpu", **y: tensor(x, **y).to(device))
     with script.open_run(small(script, num_steps=steps, end_e=0.5), None, None) as run:
