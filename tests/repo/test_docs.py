@@ -11,15 +11,21 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import tyro
+from networks import obs_of
 from scripts import ALL, ROOT
 
 from benchmarks.base.script import import_script
 from minimal import ppo
 
-PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
+PAGES = [
+    "README.md",
+    "CHANGELOG.md",
+    *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")),
+]
 
 
 def blocks(page, language):
@@ -54,12 +60,17 @@ def commands_of_ours(page):
 
 
 def test_every_command_in_the_docs_has_flags_that_its_program_takes():
-    commands = [command for page in PAGES for command in commands_of_ours(page)]
+    commands = [(page, *command) for page in PAGES for command in commands_of_ours(page)]
     assert len(commands) > 30
-    for name, flags in commands:
-        kind = importlib.import_module(name).Args
-        if flags:  # a bare name may only be mentioned
-            assert isinstance(tyro.cli(kind, args=flags), kind)
+    refused = []
+    for page, name, flags in commands:
+        program = importlib.import_module(name)
+        try:
+            if flags:  # a bare name may only be mentioned
+                program.parse_args(flags) if name in ALL else tyro.cli(program.Args, args=flags)
+        except (SystemExit, ValueError):
+            refused.append((page, name, *flags))
+    assert refused == []
 
 
 @pytest.mark.posix
@@ -131,19 +142,16 @@ def test_a_minimal_runs_weights_load_as_the_manual_says(capsys):
     assert float(capsys.readouterr().out.splitlines()[-1]) == trained
 
 
-def test_links_lead_somewhere():
-    for page in map(ROOT.joinpath, PAGES):
-        for name, anchor in re.findall(
-            r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
-        ):
-            target = page.parent / name if name else page
-            assert target.exists(), (page.name, name)
-            if anchor:
-                titles = re.findall(
-                    r"^#+ (.+)", target.read_text(encoding="utf-8").lower(), re.MULTILINE
-                )
-                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
-                assert anchor in anchors, (page.name, name, anchor)
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    path = ROOT / page
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text("utf-8")):
+        target = path.parent / name if name else path
+        assert target.exists(), name
+        if anchor:
+            titles = re.findall(r"^#+ (.+)", target.read_text("utf-8").lower(), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+            assert anchor in anchors, name
 
 
 def write_the_prioritised_copy():
@@ -152,7 +160,7 @@ def write_the_prioritised_copy():
     for hunk in re.split(r"^@@.*\n", patch, flags=re.MULTILINE)[1:]:
         lines = hunk.splitlines(keepends=True)
         old, new = ("".join(x[1:] for x in lines if x[0] != sign) for sign in "+-")
-        assert source.count(old) == 1, old
+        assert source.count(old) == 1 and source.index(old) < source.index("# ====="), old
         source = source.replace(old, new)
     Path("per.py").write_text(source, encoding="utf-8")
 
@@ -167,12 +175,26 @@ def test_the_extension_keeps_its_flag_log_and_priorities_over_a_resume():
     def priorities():
         saved = torch.load("run/checkpoint.pt")
         assert saved["args"]["alpha"] == 0.7
-        replay = saved["parts"]["replay"]
-        return set(replay["priority"][replay["real"]].tolist())
+        columns = saved["parts"]["replay"]["columns"]
+        return set(columns["priority"][columns["real"]].tolist())
 
     before = priorities()
     per.train(per.Args(resume="run", total_timesteps=700, learning_starts=0, train_frequency=1000))
     assert len(before) > 300 and priorities() == before  # no update was due
+
+
+def test_the_extension_draws_by_priority_and_weighs_against_it():
+    write_the_prioritised_copy()
+    per = import_script("per.py")
+    replay = per.Replay(per.Args(num_envs=2, alpha=0.5), torch.device("cpu"))
+    replay.see(obs_of(per, [[0], [1]]))
+    yes, no = np.ones(2, bool), np.zeros(2, bool)
+    replay.write(priority=np.array([1.0, 9.0]), reward=np.zeros(2), real=yes, terminated=no, cut=no)
+    replay.see(obs_of(per, [[2], [3]]))
+    assert replay.columns["priority"][2:4].tolist() == [9, 9]
+    drawn = replay.sample(4000)
+    assert np.bincount(drawn["slot"]) == pytest.approx([1000, 3000], abs=100)
+    assert drawn["weight"] == pytest.approx(np.where(drawn["slot"], 1 / 3, 1))
 
 
 @pytest.mark.slow

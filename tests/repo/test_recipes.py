@@ -79,8 +79,11 @@ def test_a_board_game_is_learnt_with_no_illegal_move(monkeypatch):
     on_illegal_move = "pettingzoo.utils.env_logger.EnvLogger.warn_on_illegal_move"
     monkeypatch.setattr(on_illegal_move, lambda: pytest.fail("an illegal move"))
     follow("A PettingZoo board game")
-    late = [row["episodic_return"] for row in log_rows() if row["step"] > 2_000]
-    assert np.mean(late) > 0.1  # random play from either seat scores 0
+    late = [row for row in log_rows() if row["step"] > 2_000]
+    returns = [row["episodic_return"] for row in late]
+    assert np.mean(returns) > 0.1  # random play from either seat scores 0
+    wins = [row["success_rate"] for row in late]
+    assert wins == pytest.approx([(x + 1) / 2 for x in returns], abs=0.05)  # draws are rare
 
 
 @needs("pettingzoo")
@@ -165,13 +168,3 @@ def test_the_tracker_gets_the_log():
     rows = [(row["step"], row["episodes"]) for row in log_rows()]
     events = EventAccumulator("runs/board").Reload().Scalars("episodes")
     assert rows and [(event.step, event.value) for event in events] == rows
-
-
-@pytest.mark.slow
-@needs("pettingzoo")
-def test_the_success_rate_counts_each_game_once(capsys):
-    write_files("A PettingZoo board game")
-    names = follow("A success rate")
-    assert names["outcomes"] == [total > 0 for total in names["returns"]]
-    counts = re.findall(r"step \d+: \d+% of (\d+) games", capsys.readouterr().out)
-    assert sum(map(int, counts)) == log_rows()[-1]["episodes"]
