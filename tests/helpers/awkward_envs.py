@@ -145,6 +145,7 @@ class Chatty(Strict):
             "hits": np.ones((self.lamp, 2)),
             "goal": [4, None, "far"][self.lamp],
             "stats": {"depth": [0] * self.t} if self.lamp else 0.5,
+            "is_success": [None, True, np.ones(2)][self.lamp],
             "callback": lambda: None,
             7: "a key that is no string",
         }
@@ -232,15 +233,6 @@ class Simulated(Paid):
         return super().observe()
 
 
-class Early(Paid):
-    """Refuses to be made in a worker that has inherited `late`, and so its parent's memory."""
-
-    late, parent = False, os.getpid()
-
-    def __init__(self):
-        assert os.getpid() == self.parent or not self.late, "this worker was forked late"
-
-
 class Corridor(Quiz):
     """All places look alike and the way out is 0, 1, 0, so that no fixed action finds it."""
 
@@ -262,15 +254,15 @@ class Corridor(Quiz):
 
 
 class Breaks(Quiz):
-    """Goes wrong in the named way at its 40th step."""
+    """Goes wrong in the named way at one of its steps."""
 
-    def __init__(self, fault=None):
-        self.fault, self.age = fault, 0
+    def __init__(self, fault=None, at=40):
+        self.fault, self.at, self.age = fault, at, 0
 
     def step(self, action):
         obs, reward, *rest = super().step(action)
         self.age += 1
-        if self.age == 40:
+        if self.age == self.at:
             if self.fault == "raise":
                 raise ZeroDivisionError("the solver diverged")
             if self.fault == "exit":
@@ -280,15 +272,11 @@ class Breaks(Quiz):
         return obs, reward, *rest
 
 
-class Counted(Paid):
-    """Fails once far more copies have been made than it takes to learn what one costs."""
-
-    made = 0
+class Bulky(Paid):
+    """Each copy takes 100 MB of address space."""
 
     def __init__(self):
-        Counted.made += 1
-        assert Counted.made < 2000, "the copies are really being made"
-        self.world = np.ones(1000)
+        self.world = np.empty(10**8, np.uint8)
 
 
 def native(num_envs, mode="NextStep", **_):
@@ -316,6 +304,9 @@ for name, single, vector in [
     ("OnTensors", Paid, OnTensors),
     ("OnlyNextStep", None, native),
     ("OnlySameStep", None, lambda num_envs, **_: native(num_envs, "SameStep")),
-    *[(env.__name__, env, None) for env in (Paid, Strict, Careless, Corridor, Counted)],
+    *[
+        (env.__name__, env, None)
+        for env in (Paid, Strict, Careless, Corridor, Licensed, Breaks, Bulky)
+    ],
 ]:
     gym.register(f"{name}-v0", single, vector_entry_point=vector, max_episode_steps=50)

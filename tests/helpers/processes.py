@@ -27,11 +27,8 @@ def started(*line, **options):
 
 
 def with_little_memory(function, spare=2**28):
-    """The status and the errors of a call in a fork, which may neither grow by much nor fork."""
+    """The status and the errors of a call in a fork, which may not grow by much."""
     import resource
-
-    def no_fork():
-        raise AssertionError("a worker is really being started")
 
     pid = os.fork()
     if not pid:
@@ -40,7 +37,6 @@ def with_little_memory(function, spare=2**28):
             sys.stderr = Path("errors.txt").open("w", buffering=1)  # noqa: SIM115
             size = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
             resource.setrlimit(resource.RLIMIT_AS, (size + spare, size + spare))
-            os.fork = no_fork
             status = function()
         except BaseException:
             traceback.print_exc()

@@ -24,7 +24,7 @@ ANY = ["ppo"]  # for code that is the same in all seven
 ANY_Q_LEARNER = ["dqn"]  # for the replay and the rest that the three share
 EACH_RUN = ["ppo", "bc"]  # for Run, of which bc.py has its own
 EACH_LEARNER_FAMILY = ["dqn", "ppo"]  # for code that Q-values and policies do not share
-EACH_FAMILY = [*EACH_LEARNER_FAMILY, "bc"]
+EACH_FAMILY = [*EACH_LEARNER_FAMILY, "bc"]  # for spaces, envs and Run
 EACH_LEARNER_LOOP = ["dqn", "reinforce", "vpg", "ppo"]  # for train and Args
 EACH_LOOP = [*EACH_LEARNER_LOOP, "bc"]
 EACH_LEARNER_NETWORK = ["dqn", "dueling_noisy_dqn", "reinforce", "ppo"]  # for Agent
@@ -64,6 +64,11 @@ def longer(script):
     return {"epochs": 4} if script.ALGORITHM == "bc" else {"total_timesteps": 120}
 
 
+def resume(script, env_fn=None, on_log=None, **flags):
+    """Go on with the folder "run", by default to a larger budget."""
+    return script.train(script.Args(resume="run", **longer(script) | flags), env_fn, on_log)
+
+
 def words(args):
     """The command line that gives these Args."""
     line = []
@@ -99,12 +104,25 @@ def log_rows(run_dir):
     return [json.loads(line) for line in Path(run_dir, "metrics.jsonl").read_text().splitlines()]
 
 
+def read_json(path):
+    return json.loads(Path(path).read_text())
+
+
+def files_of(run_dir):
+    """The bytes of each file that is not hidden, by its name."""
+    return {path.name: path.read_bytes() for path in Path(run_dir).glob("[!.]*")}
+
+
 def read(path):
     return torch.load(path, weights_only=True)
 
 
+def saved_steps(run_dir="run"):
+    return read(Path(run_dir, "checkpoint.pt"))["state"]["steps"]
+
+
 def assert_saved_up_to_the_log():
-    assert read("run/checkpoint.pt")["state"]["steps"] >= log_rows("run")[-1]["step"] > 0
+    assert saved_steps() >= log_rows("run")[-1]["step"] > 0
 
 
 def notices(recwarn, word):

@@ -1,22 +1,10 @@
-"""Envs whose settings or scenarios are easily got wrong, and a way to hear a run's notices."""
-
-import warnings
-from contextlib import contextmanager
+"""Envs whose settings or scenarios are easily got wrong."""
 
 import gymnasium as gym
-import numpy as np
 from awkward_envs import Paid
 from gymnasium.spaces import Box
 
-
-@contextmanager
-def notices():
-    """A list that holds, afterwards, the text of each distinct warning."""
-    texts = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        yield texts
-    texts += dict.fromkeys(str(warning.message) for warning in caught)
+JOB = {"env_id": "settings_envs:Job-v0", "run_dir": "run"}
 
 
 class Job(Paid):
@@ -29,8 +17,13 @@ class Job(Paid):
 
 
 class Valve(Paid):
+    """Pays the share of its range by which it is opened."""
+
     def __init__(self, high=1.0):
         self.action_space = Box(0, high, (1,))
+
+    def reward(self, action):
+        return float(action[0] / self.action_space.high[0])
 
 
 class Shifts(Paid):
@@ -43,28 +36,14 @@ class Shifts(Paid):
         return super().reset(**options)
 
 
-class OwnDice(Paid):
-    """Every copy draws the same wages."""
-
-    def __init__(self):
-        self.dice = np.random.default_rng(0)
+class Lottery(Paid):
+    """Each episode draws its wage."""
 
     def reset(self, **options):
-        self.wage = self.dice.uniform()
-        return super().reset(**options)
+        answer = super().reset(**options)
+        self.wage = self.np_random.uniform()
+        return answer
 
 
-class Still(Paid):
-    """Every episode is the same."""
-
-    def observe(self):
-        return np.ones(3, np.float32)
-
-
-class Fumbles(Paid):
-    def observe(self):
-        return super().observe()[: 2 if self.t == 3 else 3]
-
-
-for env in (Job, Valve, Shifts, OwnDice, Still, Fumbles):
-    gym.register(f"{env.__name__}-v0", env, max_episode_steps=50, disable_env_checker=True)
+for env in (Job, Valve):
+    gym.register(f"{env.__name__}-v0", env, max_episode_steps=50)

@@ -1,18 +1,22 @@
 """An input that never varied in training may move later without upsetting the network."""
 
+from functools import partial
+
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+import torch
+from awkward_envs import Gives, fit
+from gymnasium.spaces import Box
 
 import ppo
 
 
 def encoder_after(*batches):
-    spaces = ppo.Spaces.of(Box(-np.inf, np.inf, (1,)), Discrete(2))
-    encoder = ppo.Encoder(spaces, normalize=True)
+    env_fn = partial(Gives, Box(-np.inf, np.inf, (1,)), 0.0)
+    encoder = fit(ppo, env_fn, total_timesteps=0, eval_episodes=0).policy.agent.encoder
 
     def obs(values):
-        return spaces.encode(np.float32(values)[:, None], None, (len(values),))
+        return ppo.Obs(torch.tensor(values)[:, None], image=None, mask=None)
 
     for batch in batches:
         encoder.observe(obs(batch))

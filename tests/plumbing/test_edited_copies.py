@@ -3,8 +3,18 @@
 import numpy as np
 import pytest
 import torch
-from awkward_envs import Quiz, brief, fit
-from scripts import ALL, EACH_NETWORK, EACH_RUN, log_rows, over, read
+from awkward_envs import LAMPS, Quiz, fit
+from scripts import (
+    ALL,
+    ANY_Q_LEARNER,
+    EACH_FAMILY,
+    EACH_LOOP,
+    EACH_NETWORK,
+    log_rows,
+    over,
+    read,
+    resume,
+)
 from torch import nn
 
 import bc
@@ -27,12 +37,11 @@ def first_layer(agent):
     return next(layer for layer in agent.modules() if isinstance(layer, nn.Linear))
 
 
-@over(ALL)
+@over(EACH_LOOP)
 def test_a_frozen_layer_stays_while_the_rest_trains_and_resumes(script, monkeypatch):
     firsts = edit_agent(script, monkeypatch, lambda agent: first_layer(agent).requires_grad_(False))
     fit(script, Quiz, run_dir="run")
-    longer = {"epochs": 4} if script is bc else {"total_timesteps": 96}
-    script.train(script.Args(resume="run", **longer), Quiz)
+    resume(script, Quiz)
     weights = read("run/policy.pt")["weights"]
     unmoved = [torch.equal(weights[name], first) for name, first in firsts[0].items()]
     assert unmoved[:2] == [True, True] and not any(unmoved[2:4])
@@ -42,7 +51,7 @@ def add_a_head(agent):
     agent.encoder.spare = nn.Linear(3, 2)
 
 
-@over(ALL)
+@over(EACH_LOOP)
 def test_a_head_that_no_loss_uses_changes_nothing_else(script, monkeypatch):
     def add_it_without_drawing(agent):
         with torch.random.fork_rng(devices=[]):
@@ -80,23 +89,23 @@ def test_dropout_is_on_in_updates_and_off_in_evaluations_and_policies(script, mo
         return update(agent, *args, **kwargs)
 
     monkeypatch.setattr(script, "update", noted)
-    result = fit(script, Spelling, eval_episodes=6, eval_every=16, learning_rate=1e-6)
+    result = fit(script, Spelling, eval_episodes=3, eval_every=24, learning_rate=1e-6)
     assert len(modes) > 1 and all(modes)
 
-    path = result.run_dir / "policy.pt"
-    for policy in (result.policy, script.load_policy(path)):
-        spelled = sum(policy(np.arange(3) == t % 3) * 3**t for t in range(6))
-        assert result.eval_returns == [spelled] * 6
-    assert script.play(script.Args(evaluate=path, seed=5), Spelling) == result.eval_returns
+    spelled = sum(result.policy(LAMPS[t % 3], deterministic=True) * 3**t for t in range(6))
+    greedy = script.Args(evaluate=result.run_dir, sample=False)
+    assert script.play(greedy, Spelling) == [spelled] * 3
+    again = script.play(script.Args(evaluate=result.run_dir), Spelling)
+    assert result.eval_returns == again  # which a loaded policy plays with no dropout
 
 
 def test_dropout_is_off_when_bc_validates(monkeypatch):
     edit_agent(bc, monkeypatch, add_dropout)
-    run = fit(bc, Quiz, epochs=4, learning_rate=1e-20).run_dir
+    run = fit(bc, Quiz, epochs=4, learning_rate=1e-20, validation_fraction=0.5).run_dir
     assert len({row["validation_loss"] for row in log_rows(run)}) == 1
 
 
-@over(EACH_NETWORK)
+@over(EACH_FAMILY)
 def test_weights_that_do_not_fit_an_edited_network_are_named(script, monkeypatch):
     stock = fit(script, Quiz).run_dir / "policy.pt"
     with monkeypatch.context() as patch:
@@ -111,11 +120,44 @@ def test_weights_that_do_not_fit_an_edited_network_are_named(script, monkeypatch
         first_layer(agent).weight = nn.Parameter(torch.zeros(16, 4))
 
     edit_agent(script, monkeypatch, widen)
-    with pytest.raises(script.InputError, match=r"(actor|net|stream)\.0\.weight"):
-        script.train(brief(script, init_from=stock), Quiz)
+    with pytest.raises(script.InputError, match=r"(actor|net)\.0\.weight"):
+        fit(script, Quiz, init_from=stock)
 
 
-@over(EACH_RUN)
+@over(EACH_NETWORK)
+def test_a_policy_with_other_activations_is_refused_by_the_stock_script(script, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(nn, "ReLU", lambda inplace=False: nn.Tanh())
+        edited = fit(script, Quiz, run_dir="run")
+        assert script.play(script.Args(evaluate="run"), Quiz) == edited.eval_returns
+    for use in (
+        lambda: script.load_policy("run"),
+        lambda: script.play(script.Args(evaluate="run"), Quiz),
+        lambda: resume(script, Quiz),
+        lambda: fit(script, Quiz, init_from="run"),
+    ):
+        with pytest.raises(script.InputError, match="network"):
+            use()
+
+
+@over(ANY_Q_LEARNER)
+def test_a_column_added_to_the_replay_outlasts_a_resume(script, monkeypatch):
+    write = script.Replay.write
+
+    def write_one_more(replay, **columns):
+        if "reward" in columns:
+            columns["bonus"] = columns["reward"] + 7
+        write(replay, **columns)
+
+    monkeypatch.setattr(script.Replay, "write", write_one_more)
+    fit(script, Quiz, run_dir="run")
+    steps = resume(script, Quiz).steps
+    columns = read("run/checkpoint.pt")["parts"]["replay"]["columns"]
+    real = columns["real"]
+    assert real.sum() == steps and (columns["bonus"][real] == columns["reward"][real] + 7).all()
+
+
+@over(EACH_FAMILY)
 def test_a_torch_optimiser_is_saved_and_restored_as_a_part(script, monkeypatch):
     begin, optimizers = script.Run.begin, []
 
@@ -129,6 +171,5 @@ def test_a_torch_optimiser_is_saved_and_restored_as_a_part(script, monkeypatch):
 
     monkeypatch.setattr(script.Run, "begin", begin_with_one_more)
     fit(script, Quiz, run_dir="run")
-    longer = {"epochs": 4} if script is bc else {"total_timesteps": 96}
-    script.train(script.Args(resume="run", **longer), Quiz)
+    resume(script, Quiz)
     assert optimizers[1].state_dict()["state"][0]["momentum_buffer"].item() == 7

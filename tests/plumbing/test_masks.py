@@ -1,14 +1,12 @@
-"""Action masks, in each place and form that an env may give them."""
+"""A mask of legal actions is obeyed or refused, in each place and form that an env may give it."""
 
 from functools import partial
 
-import awkward_envs as envs
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch
-from awkward_envs import LAMPS, WHOLE, Quiz, Strict, brief, fit, native
-from gymnasium.spaces import MultiBinary, MultiDiscrete
+from awkward_envs import LAMPS, WHOLE, Chatty, Masker, Paid, Quiz, Strict, brief, fit
+from gymnasium.spaces import Dict, MultiBinary, MultiDiscrete, Tuple
 from scripts import (
     ANY,
     ANY_Q_LEARNER,
@@ -17,180 +15,96 @@ from scripts import (
     EACH_LEARNER_FAMILY,
     EACH_LEARNER_NETWORK,
     EACH_RUN,
-    LEARNERS,
     over,
-    small,
+    resume,
     spy,
 )
 from toy_envs import Masked, ObeysMask, Toy
 
-
-@over(LEARNERS)
-def test_taxi_never_gets_a_masked_action(script):
-    def make():
-        return ObeysMask(gym.make("Taxi-v4", max_episode_steps=40))
-
-    result = script.train(small(script), make)
-    policy, env = script.load_policy(result.run_dir / "policy.pt"), make()
-    obs, info = env.reset(seed=0)
-    for step in range(40):
-        action = policy(obs, info["action_mask"], deterministic=step % 2)
-        assert info["action_mask"][action]
-        obs, _, _, _, info = env.step(action)
+GRID = MultiDiscrete([2, 5])
 
 
-@over(EACH_LEARNER_NETWORK)
-@pytest.mark.parametrize(
-    "env_fn",
-    [partial(Masked, bool), Masked, partial(Masked, list), partial(Masked, in_obs=True)],
-    ids=["bool", "int8", "list", "in the observation"],
-)
-def test_masks_in_any_form_and_empty_at_the_end(script, env_fn):
-    result = script.train(small(script, max_episode_steps=9), env_fn)
-    assert set(result.eval_returns) <= {1, 2}
+def cut_at(place, kind=tuple):
+    return lambda bits: kind(np.split(np.array(bits), [place]))
 
 
-@over(ANY_Q_LEARNER)
-def test_the_replay_keeps_the_next_states_mask(script, monkeypatch):
-    calls = spy(monkeypatch, script.Replay, "sample")
-    script.train(small(script, max_episode_steps=9, n_step=1), Masked)
-    for _, batch in calls:
-        after_first = batch.next_obs.mask[batch.obs.vector[:, 0] == 0]
-        assert (after_first == torch.tensor([False, True, False])).all()
+class Plural(Strict):
+    def info(self):
+        return {"action_masks": self.mask()}
 
 
-@over(EACH_LEARNER_NETWORK)
-def test_an_env_may_give_its_mask_only_at_times(script):
-    class Sometimes(Toy):
-        def observe(self):
-            self.restricted = self.np_random.random() < 0.5
-            return super().observe()
-
-        def info(self):
-            return {"action_mask": np.array([0, 1])} if self.restricted else {}
-
-        def outcome(self, action):
-            seen.add((self.restricted, int(action)))
-            return 0.0, False
-
-    seen = set()
-    script.train(small(script, max_episode_steps=9), Sometimes)
-    assert seen == {(True, 1), (False, 0), (False, 1)}
+# Each of these envs raises an error at an illegal action.
+OBEYED = {
+    "info": partial(Strict, by="info"),
+    "info, in the plural": partial(Plural, by=None),
+    "observation": partial(Strict, by="obs"),
+    "a wrapper's method, as a list": lambda: gym.Wrapper(Masker(Strict(by=None, form=list))),
+    "side by side in info": partial(Strict, GRID, "info"),
+    "side by side in the observation": partial(Strict, GRID, "obs"),
+    "side by side from the method": partial(Strict, GRID),
+    "2 by 2 from the method": partial(Strict, MultiDiscrete([2, 2])),
+    "1 by 2 by 3 from the method": partial(Strict, MultiDiscrete([1, 2, 3])),
+    "buttons": partial(Strict, MultiBinary(3)),
+    "a tuple in info": partial(Strict, MultiDiscrete([2, 2]), "info", cut_at(2)),
+    "a list of unequal arrays in info": partial(Strict, GRID, "info", cut_at(2, list)),
+    "a tuple from the method": partial(Strict, GRID, form=cut_at(2)),
+}
 
 
 @over(EACH_LEARNER_FAMILY)
-def test_a_multi_discrete_mask_may_come_per_dimension(script):
-    class Grid(Toy):
-        action_space = MultiDiscrete([2, 3])
-
-        def info(self):
-            return {"action_mask": (np.int8([0, 1]), np.int8([1, 0, 1]))}
-
-        def outcome(self, action):
-            seen.add(tuple(action))
-            return 0.0, False
-
-    seen = set()
-    policy = script.train(small(script, max_episode_steps=9), Grid).policy
-    assert seen == {(1, 0), (1, 2)} and policy([0], ([1, 0], [0, 1, 0])).tolist() == [0, 1]
+@pytest.mark.parametrize("form", OBEYED)
+def test_a_mask_is_obeyed(script, form):
+    assert fit(script, OBEYED[form], total_timesteps=16).eval_returns == WHOLE
 
 
-@over(EACH_LEARNER_FAMILY)
-def test_bad_masks_are_errors(script):
-    class Short(Toy):
-        def info(self):
-            return {"action_mask": np.ones(5)}
-
-    with pytest.raises(RuntimeError, match="no action in a live state"):
-        script.train(small(script, max_episode_steps=9), partial(Masked, ends=False))
-    with pytest.raises(ValueError, match="action_mask needs"):
-        script.train(small(script, max_episode_steps=9), Short)
+@over(["bc"])
+@pytest.mark.parametrize("form", ["info, in the plural", "2 by 2 from the method"])
+def test_a_clone_obeys_its_envs_mask(script, form):
+    assert fit(script, OBEYED[form], epochs=1).eval_returns == WHOLE
 
 
 @over(ANY)
-@pytest.mark.parametrize("penalty", [-np.inf, -1, np.nan])
-def test_a_mask_of_penalties_is_refused(script, penalty):
-    env_fn = partial(Strict, by="info", form=lambda legal: np.where(legal, 0, penalty))
-    with pytest.raises(script.InputError, match="1 for a legal action"):
-        fit(script, env_fn)
+@pytest.mark.parametrize("env_fn", [Strict, Chatty, OBEYED["a list of unequal arrays in info"]])
+def test_a_mask_comes_through_from_a_worker_whatever_else_info_holds(script, env_fn):
+    assert fit(script, env_fn, vector_mode="async").eval_returns == WHOLE
 
 
-@over(ANY)
-def test_a_vector_envs_mask_method_gets_a_notice(script, monkeypatch):
-    monkeypatch.setattr(type(native(1)), "action_masks", lambda envs: None, raising=False)
-    with pytest.warns(UserWarning, match="action_masks.. is not called"):
-        fit(script, None, env_id="OnlyNextStep-v0")
+class MaskSpaces(Strict):
+    def __init__(self):
+        super().__init__(GRID, by=None)
+        masks = Tuple([MultiBinary(2), MultiBinary(5)])
+        self.observation_space = Dict(x=Quiz.observation_space, action_mask=masks)
+
+    def observe(self):
+        return {"x": super().observe(), "action_mask": cut_at(2)(np.int8(self.mask()))}
 
 
-@over(EACH_FAMILY)
-@pytest.mark.parametrize("mode", ["sync", "async"])
-def test_an_action_masks_method_is_obeyed_under_wrappers(script, mode):
-    args = brief(script, env_id="awkward_envs:Strict-v0", vector_mode=mode)
-    result = script.train(args)
-    assert result.eval_returns == WHOLE
-    assert script.play(script.Args(evaluate=result.run_dir / "policy.pt")) == WHOLE
+def penalties(value):
+    return partial(Strict, by="info", form=lambda legal: np.where(legal, 0, value))
 
 
-@over(EACH_RUN)
-def test_the_method_may_be_a_wrappers_and_give_a_list(script):
-    def make():
-        return gym.Wrapper(envs.Masker(Strict(by=None, form=list)))
-
-    assert fit(script, make).eval_returns == WHOLE
-
-
-@over(EACH_FAMILY)
-def test_the_mask_method_may_give_an_array_per_dimension(script):
-    make = partial(Strict, MultiDiscrete([2, 3]), form=lambda bits: (bits[:2], np.array(bits[2:])))
-    assert fit(script, make).eval_returns == WHOLE
-
-
-@over(EACH_RUN)
-def test_a_mask_method_for_other_actions_is_left_unused_with_a_notice(script, monkeypatch):
-    monkeypatch.setattr(envs.Paid, "action_masks", lambda self: [False] * 6, raising=False)
-    with pytest.warns(UserWarning, match="action_masks"):
-        assert fit(script, envs.Paid).eval_returns == WHOLE
-
-
-@over(EACH_RUN)
-@pytest.mark.parametrize("mode", ["sync", "async"])
-def test_info_may_hold_anything_beside_the_mask(script, mode):
-    assert fit(script, envs.Chatty, vector_mode=mode).eval_returns == WHOLE
-
-
-@over(EACH_FAMILY)
-@pytest.mark.parametrize(
-    ("space", "by"),
-    [
-        (MultiDiscrete([2, 5]), "info"),
-        (MultiDiscrete([2, 5]), "method"),
-        (MultiDiscrete([2, 2]), "method"),
-        (MultiDiscrete([1, 2, 3]), "method"),
-        (MultiBinary(3), "method"),
-    ],
-    ids=str,
-)
-def test_the_dimensions_masks_may_lie_side_by_side(script, space, by, recwarn):
-    assert fit(script, partial(Strict, space, by)).eval_returns == WHOLE
-    assert not [notice for notice in recwarn if "joint" in str(notice.message)]
+REFUSED = {
+    "too long": partial(Strict, by="info", form=lambda bits: np.ones(5)),
+    "too short, from the method": partial(Strict, form=lambda bits: bits[:2]),
+    "unequal arrays cut wrongly": partial(Strict, GRID, "info", cut_at(3, list)),
+    "equal arrays cut wrongly": partial(Strict, MultiDiscrete([2, 4]), "info", cut_at(3)),
+    "a Tuple space": MaskSpaces,
+    "penalties of -1": penalties(-1),
+    "penalties of -inf": penalties(-np.inf),
+    "penalties of NaN": penalties(np.nan),
+}
 
 
 @over(EACH_LEARNER_FAMILY)
-def test_side_by_side_masks_may_come_in_the_observation(script):
-    assert fit(script, partial(Strict, MultiDiscrete([2, 5]), "obs")).eval_returns == WHOLE
+@pytest.mark.parametrize("form", REFUSED)
+def test_a_mask_that_fits_no_form_is_refused(script, form):
+    with pytest.raises(script.InputError, match="mask"):
+        fit(script, REFUSED[form])
 
 
 @over(EACH_FAMILY)
-def test_a_policy_takes_side_by_side_masks(script):
-    policy = fit(script, partial(Strict, MultiDiscrete([2, 5]), "info")).policy
-    for first, second in [(0, 4), (1, 2)]:
-        mask = np.concatenate([np.arange(2) == first, np.arange(5) == second])
-        assert policy([1, 0, 0], mask).tolist() == [first, second]
-
-
-@over(EACH_FAMILY)
-def test_a_mask_in_info_that_fits_both_readings_is_joint_with_a_notice(script):
-    class Twins(envs.Quiz):
+def test_a_mask_that_fits_two_forms_is_not_guessed_at(script):
+    class Twins(Paid):
         action_space = MultiDiscrete([2, 2])
 
         def info(self):
@@ -200,18 +114,121 @@ def test_a_mask_in_info_that_fits_both_readings_is_joint_with_a_notice(script):
             assert action[0] == action[1]  # read side by side, the mask would allow only (0, 1)
             return 1.0
 
-    with pytest.warns(UserWarning, match="joint"):
-        assert fit(script, Twins).eval_returns == WHOLE
+    with pytest.raises(script.InputError, match="--joint-actions"):
+        fit(script, Twins)
+    result = fit(script, Twins, joint_actions=True)
+    assert result.eval_returns == script.play(script.Args(evaluate=result.run_dir), Twins) == WHOLE
+
+
+class MaskedVector(gym.vector.SyncVectorEnv):
+    def action_masks(self):
+        return np.array(self.call("mask"))
+
+
+class VectorMasker(gym.vector.VectorWrapper):
+    def action_masks(self):
+        return np.array(self.env.call("mask"))
+
+
+VECTOR_FORMS = {
+    "its own method": lambda count: MaskedVector([Strict] * count),
+    "a wrapper's method": lambda count: VectorMasker(gym.vector.SyncVectorEnv([Strict] * count)),
+    "its envs' methods": lambda count: gym.vector.SyncVectorEnv([Strict] * count),
+    "info": lambda count: gym.vector.SyncVectorEnv([OBEYED["info"]] * count),
+}
+
+
+@over(ANY)
+@pytest.mark.parametrize("form", VECTOR_FORMS)
+@pytest.mark.parametrize("single", [Strict, None], ids=["with a single form", "with none"])
+def test_a_native_vector_envs_mask_is_obeyed_or_refused(script, form, single, monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Masked-v0", single, max_episode_steps=50)
+    spec.vector_entry_point = lambda num_envs, **_: VECTOR_FORMS[form](num_envs)
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    if single or form == "info":
+        assert script.train(brief(script, env_id=spec.id)).eval_returns == WHOLE
+    else:
+        with pytest.raises(script.InputError, match="action_masks"):
+            script.train(brief(script, env_id=spec.id))
+
+
+@over(EACH_LEARNER_NETWORK)
+def test_taxi_never_gets_a_masked_action(script):
+    def make():
+        return ObeysMask(gym.make("Taxi-v4"))
+
+    policy, env = fit(script, make, max_episode_steps=10).policy, make()
+    obs, info = env.reset(seed=0)
+    for step in range(40):
+        action = policy(obs, info["action_mask"], deterministic=step % 2)
+        assert info["action_mask"][action]
+        obs, _, _, _, info = env.step(action)
+
+
+@over(EACH_FAMILY)
+def test_a_policy_whose_env_always_gave_a_mask_does_not_act_without_one(script):
+    env_fn = OBEYED["side by side in info"]
+    fit(script, env_fn, run_dir="run")
+    policy = resume(script, env_fn).policy
+    assert policy(LAMPS[0], [1, 0, 0, 0, 0, 0, 1]).tolist() == [0, 4]
+    assert policy(LAMPS[0], ([0, 1], [0, 0, 1, 0, 0])).tolist() == [1, 2]
+    with pytest.raises(script.InputError, match="mask"):
+        policy(LAMPS[0])
+    with pytest.raises(script.InputError, match="mask"):
+        script.play(script.Args(evaluate="run"), type("Free", (Paid,), {"action_space": GRID}))
+
+
+@over(EACH_LEARNER_FAMILY)
+@pytest.mark.parametrize("by", ["info", "method"])
+def test_an_env_may_give_its_mask_only_at_times(script, by):
+    class Sometimes(Toy):
+        def observe(self):
+            self.mask = np.array([0, 1]) if self.np_random.random() < 0.5 else None
+            return super().observe()
+
+        def info(self):
+            return {"action_mask": self.mask} if by == "info" and self.mask is not None else {}
+
+        def outcome(self, action):
+            seen.add((self.mask is not None, int(action)))
+            return 0.0, False
+
+    if by == "method":
+        Sometimes.action_masks = lambda env: env.mask
+    seen = set()
+    assert fit(script, Sometimes, max_episode_steps=9).policy([0]) in (0, 1)
+    assert seen == {(True, 1), (False, 0), (False, 1)}
+
+
+@over(EACH_LEARNER_FAMILY)
+def test_a_mask_may_allow_nothing_only_at_an_episodes_end(script):
+    for env_fn in (partial(Masked, list), partial(Masked, in_obs=True)):
+        assert set(fit(script, env_fn).eval_returns) <= {1, 2}
+    with pytest.raises(script.RunError, match="mask"):
+        fit(script, partial(Masked, ends=False))
+
+
+@over(ANY_Q_LEARNER)
+def test_the_replay_keeps_the_next_states_mask(script, monkeypatch):
+    calls = spy(monkeypatch, script, "update")
+    fit(script, Masked, n_step=1)
+    batches = [arg for args, _ in calls for arg in args if isinstance(arg, dict)]
+    after_first = [x["next_obs"].mask[x["obs"].vector[:, 0] == 0].tolist() for x in batches]
+    assert {tuple(mask) for masks in after_first for mask in masks} == {(False, True, False)}
 
 
 @over(EACH_ACTOR)
 def test_each_dimensions_own_softmax_obeys_its_mask(script):
-    assert fit(script, partial(Strict, MultiDiscrete([7, 400, 90]))).eval_returns == WHOLE
+    env_fn = partial(Strict, MultiDiscrete([7, 40, 9]))
+    first = fit(script, env_fn)
+    assert first.eval_returns == WHOLE
+    with pytest.raises(script.InputError, match="--joint-actions"):
+        fit(script, env_fn, init_from=first.run_dir, joint_actions=True)
 
 
-@over(EACH_ACTOR)
-@pytest.mark.parametrize("first_masked_step", [0, 2, 10])
-def test_a_joint_mask_still_holds_over_many_combinations(script, first_masked_step):
+@over(EACH_RUN)
+@pytest.mark.parametrize("first_masked_step", [0, 4])
+def test_a_joint_mask_over_many_combinations_needs_one_softmax(script, first_masked_step):
     class OneAtATime(Quiz):
         action_space = MultiBinary(10)
         mask = np.isin(np.arange(1024), 2 ** np.arange(10))
@@ -223,21 +240,8 @@ def test_a_joint_mask_still_holds_over_many_combinations(script, first_masked_st
             assert self.t < first_masked_step or action.sum() == 1
             return 1.0
 
-        def over(self):
-            return self.t == 12
-
-    late = first_masked_step > 8
-    if late:
-        with pytest.raises(script.InputError, match="--joint-actions"):
-            fit(script, OneAtATime)
-    result = fit(script, OneAtATime, joint_actions=late)
-    assert result.eval_returns == [12, 12]
+    with pytest.raises(script.InputError, match="--joint-actions"):
+        fit(script, OneAtATime)
+    result = fit(script, OneAtATime, joint_actions=True)
+    assert result.eval_returns == WHOLE
     assert result.policy(LAMPS[0], OneAtATime.mask, deterministic=False).sum() == 1
-
-
-@over(["reinforce", "ppo"])
-def test_joint_actions_cannot_be_given_to_a_network_with_a_softmax_per_dimension(script):
-    env_fn = partial(Strict, MultiDiscrete([9, 9]))
-    first = fit(script, env_fn).run_dir
-    with pytest.raises(script.InputError, match="--joint-actions would change"):
-        fit(script, env_fn, init_from=first, joint_actions=True, run_dir="second")

@@ -1,68 +1,39 @@
-"""NaN, a broken env or a full disk ends a run, and leaves a sound checkpoint."""
+"""NaN, a broken env or a full disk ends a run, and leaves a sound checkpoint or a free folder."""
 
 import os
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
-from awkward_envs import PAID, Breaks, brief, fit
+from awkward_envs import PAID, Breaks, Paid, brief, fit
 from scripts import (
-    ALL,
     ANY,
-    EACH_LEARNER_LOOP,
+    EACH_FAMILY,
+    EACH_LEARNER_FAMILY,
     EACH_LOOP,
-    EACH_RUN,
     alive,
     assert_saved_up_to_the_log,
+    files_of,
     follow_updates,
     log_rows,
+    longer,
     over,
     parameters,
+    python,
     read,
+    resume,
+    saved_steps,
     small,
     words,
 )
 from torch.testing import assert_close
 
-
-def faulty(script, fault, **flags):
-    env = {"env_id": "toy_envs:Faulty-v0", "env_kwargs": {"fault": fault}}
-    return small(script, run_dir="run", checkpoint_seconds=0, **env, **flags)
-
-
-@over(EACH_LEARNER_LOOP)
-@pytest.mark.parametrize("fault", ["reward", "observation"])
-def test_nan_from_the_env_stops_the_run(script, fault, capsys):
-    assert script.main(words(faulty(script, fault))) == 1
-    assert f"{fault} at step 120" in capsys.readouterr().err
-    assert 0 < read("run/checkpoint.pt")["steps"] < 120
-    assert script.load_policy("run/policy.pt")([0]) in (0, 1)
-
-
-@over(ALL)
-def test_a_nan_loss_stops_the_run(script, quick, capsys):
-    args = quick(run_dir="run", learning_rate=1e30, max_grad_norm=0, layer_norm=False)
-    assert script.main(words(args)) == 1
-    assert "loss is NaN or infinite at step" in capsys.readouterr().err
-    assert all(x.isfinite().all() for x in read("run/checkpoint.pt")["weights"].values())
-
-
-@over(EACH_LOOP)
-def test_nan_weights_are_not_saved_though_the_loss_is_finite(script, quick, monkeypatch):
-    update = script.update
-
-    def spoiling_update(agent, *args, **kwargs):
-        losses = update(agent, *args, **kwargs)
-        next(agent.parameters()).data[0] = float("nan")
-        return losses
-
-    monkeypatch.setattr(script, "update", spoiling_update)
-    one_update_an_epoch = {"batch_size": 400, "validation_fraction": 0}
-    with pytest.raises(script.RunError, match="NaN"):
-        script.train(quick(run_dir="run", checkpoint_seconds=0, **one_update_an_epoch))
-    for file in ("run/policy.pt", "run/checkpoint.pt"):
-        assert all(x.isfinite().all() for x in read(file)["weights"].values())
+import dqn
+import ppo
+import reinforce
+import vpg
 
 
 def tensors(value):
@@ -71,45 +42,44 @@ def tensors(value):
     return [value] if isinstance(value, torch.Tensor) else []
 
 
+def assert_no_saved_nan():
+    assert all(x.isfinite().all() for path in Path("run").glob("*.pt") for x in tensors(read(path)))
+
+
+def assert_a_rising_log():
+    steps = [row["step"] for row in log_rows("run")]
+    assert steps == sorted(set(steps))
+
+
 @over(EACH_LOOP)
-@pytest.mark.parametrize("checkpoint_seconds", [0, 120])
-def test_no_part_of_a_checkpoint_is_ever_nan(script, checkpoint_seconds, monkeypatch):
+def test_a_nan_loss_stops_the_run(script, quick, capsys):
+    args = quick(run_dir="run", learning_rate=1e30, max_grad_norm=0, layer_norm=False)
+    assert script.main(words(args)) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "NaN" in line
+    assert_no_saved_nan()
+
+
+@over(EACH_FAMILY)
+def test_nan_weights_are_not_saved_though_the_loss_is_finite(script, monkeypatch):
+    fit(script, Paid, run_dir="run", batch_size=20)  # for bc.py, one update in an epoch
     follow_updates(script, monkeypatch, lambda agent: next(agent.parameters()).data.div_(0))
-    with pytest.raises(script.RunError, match="NaN"):
-        script.train(brief(script, checkpoint_seconds=checkpoint_seconds, **PAID))
-    for path in ("run/checkpoint.pt", "run/policy.pt"):
-        assert all(tensor.isfinite().all() for tensor in tensors(read(path)))
+    for seconds in (0, 120):
+        with pytest.raises(script.RunError, match="NaN"):
+            resume(script, Paid, checkpoint_seconds=seconds)
+        assert_no_saved_nan()
 
 
-@pytest.mark.posix
-@over(ANY)
 @pytest.mark.parametrize(
-    ("fault", "mode", "error", "cause"),
+    ("script", "fault", "mode", "error", "cause"),
     [
-        ("raise", "sync", ValueError, "the simulator broke"),
-        ("raise", "async", ValueError, "the simulator broke"),
-        ("die", "async", RuntimeError, "worker process died"),
+        *((x, "raise", "sync", ZeroDivisionError, "diverged") for x in (dqn, reinforce, vpg, ppo)),
+        *((x, "reward", "sync", x.RunError, "reward.*NaN") for x in (dqn, ppo)),
+        *((x, "observation", "sync", x.RunError, "observation.*NaN") for x in (dqn, ppo)),
+        (dqn, "exit", "async", dqn.RunError, "died"),
+        (ppo, "shape", "sync", ppo.InputError, "shape"),
     ],
-)
-def test_a_broken_env_ends_the_run_and_leaves_no_process(script, fault, mode, error, cause):
-    with pytest.raises(error, match=cause) as caught:
-        script.train(faulty(script, fault, vector_mode=mode))
-    assert not isinstance(caught.value, script.InputError)  # which would hide the traceback
-    workers = {int(path.stem) for path in Path().glob("*.pid")} - {os.getpid()}
-    assert len(workers) == (4 if mode == "async" else 0)  # two each to train and to evaluate
-    assert not any(map(alive, workers))
-
-
-@over(EACH_LEARNER_LOOP)
-@pytest.mark.parametrize(
-    ("fault", "mode", "error", "cause"),
-    [
-        ("raise", "sync", ZeroDivisionError, "the solver diverged"),
-        ("exit", "async", RuntimeError, "died"),
-        ("reward", "sync", RuntimeError, "NaN"),
-        ("observation", "sync", RuntimeError, "NaN"),
-        ("shape", "sync", ValueError, "shape"),
-    ],
+    ids=lambda value: getattr(value, "__name__", None),
 )
 def test_the_last_whole_turn_is_saved_before_an_envs_fault_is_shown(
     script, fault, mode, error, cause, monkeypatch
@@ -122,47 +92,93 @@ def test_the_last_whole_turn_is_saved_before_an_envs_fault_is_shown(
     assert_close(parameters(saved), history[-1], rtol=0, atol=0)
     assert not Path("run/result.json").exists()
 
-    assert script.train(script.Args(resume="run", vector_mode="sync"), Breaks).steps >= 100
-    steps = [row["step"] for row in log_rows("run")]
-    assert steps == sorted(set(steps))
+    assert resume(script, Breaks, vector_mode="sync").steps >= 120
+    assert_a_rising_log()
 
 
+@pytest.mark.posix
 @over(ANY)
+@pytest.mark.parametrize(
+    ("fault", "error", "cause"),
+    [("raise", ValueError, "the simulator broke"), ("die", RuntimeError, "died")],
+)
+def test_a_broken_worker_leaves_no_process(script, fault, error, cause):
+    env = {"env_id": "toy_envs:Faulty-v0", "env_kwargs": {"fault": fault}}
+    with pytest.raises(error, match=cause) as caught:
+        script.train(small(script, vector_mode="async", **env))
+    assert not isinstance(caught.value, script.InputError)  # which would hide the traceback
+    workers = {int(path.stem) for path in Path().glob("*.pid")} - {os.getpid()}
+    assert len(workers) == 2 and not any(map(alive, workers))
+
+
+@over(EACH_LEARNER_FAMILY)
 def test_a_fault_in_an_evaluation_saves_too(script):
-    flags = {"total_timesteps": 60, "eval_every": 30, "eval_episodes": 20}
+    flags = {"total_timesteps": 60, "eval_every": 40, "eval_episodes": 20}
     with pytest.raises(ZeroDivisionError):
         fit(script, partial(Breaks, "raise"), run_dir="run", **flags)
-    assert read("run/checkpoint.pt")["steps"] >= 30
+    assert saved_steps() >= 40
 
 
-def fail(row):
-    raise KeyError("a bug in the callback")
-
-
-@over(EACH_RUN)
+@over(EACH_FAMILY)
 def test_a_fault_in_on_log_saves_too(script):
+    def fail(row):
+        if any(key.endswith("loss") for key in row):
+            raise KeyError("a bug in the callback")
+
     with pytest.raises(KeyError, match="callback"):
         script.train(brief(script, **PAID), on_log=fail)
     assert_saved_up_to_the_log()
 
 
-@pytest.mark.posix
-@over(EACH_RUN)
-def test_a_full_disk_spares_the_last_checkpoint(script, quick, capsys):
+@over(EACH_FAMILY)
+@pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
+def test_a_run_that_crashed_before_it_trained_leaves_its_folder_free(script, error, monkeypatch):
+    def crash(*_):
+        raise error
+
+    with monkeypatch.context() as patch, pytest.raises(error):
+        patch.setattr(script, "update", crash)
+        fit(script, Paid, run_dir="run", eval_every=8)
+    assert fit(script, Paid, run_dir="run").steps == log_rows("run")[-1]["step"]
+    assert_a_rising_log()
+
+
+@pytest.mark.slow
+@over(["dqn"])
+def test_a_process_that_died_before_it_trained_leaves_its_folder_free(script):
+    env = {"env_id": "awkward_envs:Breaks-v0", "env_kwargs": {"fault": "exit"}}
+    args = brief(script, total_timesteps=400, learning_starts=200, run_dir="run", **env)
+    assert python(script.__file__, *words(args)).returncode == 1 and log_rows("run")
+    assert fit(script, Paid, run_dir="run").steps == log_rows("run")[-1]["step"]
+    assert_a_rising_log()
+
+
+@contextmanager
+def files_of_at_most(size):
     import resource
 
-    script.train(quick(run_dir="run", hidden_sizes=(256, 256)))
-    good = {name: Path("run", name).read_bytes() for name in ("checkpoint.pt", "policy.pt")}
-    longer = ["--epochs", "4"] if script.ALGORITHM == "bc" else ["--total-timesteps", "400"]
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))  # writes past this size fail
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
-        status = script.main(["--resume", "run", *longer])
+        yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert status == 1 and "File too large" in capsys.readouterr().err
-    assert good == {name: Path("run", name).read_bytes() for name in good}
-    assert not list(Path("run").glob("*.tmp"))
-    assert script.main(["--resume", "run", *longer]) == 0
-    steps = [row["step"] for row in log_rows("run")]
-    assert steps == sorted(set(steps))
+
+
+@pytest.mark.posix
+@over(EACH_FAMILY)
+@pytest.mark.parametrize("policy_fits", [True, False])
+def test_a_full_disk_spares_the_policy_and_the_last_checkpoint(script, policy_fits, capsys):
+    script.train(brief(script, hidden_sizes=(128, 128), **PAID))
+    old = files_of("run")
+    line = words(script.Args(resume="run", **longer(script)))
+    with files_of_at_most(len(old["policy.pt"]) + (5000 if policy_fits else -5000)):
+        assert script.main(line) == 1
+    (message,) = capsys.readouterr().err.splitlines()
+    new = files_of("run")
+    assert "File too large" in message and new.keys() <= old.keys()
+    assert new["checkpoint.pt"] == old["checkpoint.pt"]
+    assert (new["policy.pt"] != old["policy.pt"]) == policy_fits
+    assert script.load_policy("run")([1, 0, 0]) in range(3)
+    assert script.main(line) == 0
+    assert_a_rising_log()

@@ -1,6 +1,5 @@
 """Signals, closed terminals and broken pipes lose no work."""
 
-import json
 import os
 import signal
 import subprocess
@@ -10,61 +9,44 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from awkward_envs import LENGTH, PAID, brief
+from awkward_envs import PAID, WHOLE, Paid, brief, fit
 from processes import started
 from scripts import (
+    ANY,
     EACH_FAMILY,
-    EACH_LOOP,
     EACH_RUN,
-    Q_LEARNERS,
-    ROOT,
+    alive,
     assert_saved_up_to_the_log,
     log_rows,
     over,
-    read,
+    read_json,
     refusal,
+    saved_steps,
     wait_until,
     words,
 )
+from toy_envs import Faulty
 
-ENDLESS = {"total_timesteps": 10**6, "epochs": 10**5, "eval_every": 400, "run_dir": "run"}
+ENDLESS = {"total_timesteps": 10**5, "epochs": 10**5, "eval_every": 100, "vector_mode": "async"}
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
 
 
 @contextmanager
-def running(script, *line):
-    """A script in its own process group, which is killed at the end if it still runs."""
-    command = [sys.executable, ROOT / f"{script.ALGORITHM}.py", *line]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(command, start_new_session=True, **pipes) as process:
-        try:
-            yield process
-        finally:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
+def training(script, args, **options):
+    """A script's process, once it has logged two rows and saved."""
 
+    def under_way():
+        saved = Path("run/checkpoint.pt").exists()
+        return saved and Path("run/metrics.jsonl").read_bytes().count(b"\n") > 1
 
-def wait_for_rows(process, more):
-    def count():
-        path = Path("run/metrics.jsonl")
-        return path.read_bytes().count(b"\n") if path.exists() else 0
-
-    goal = count() + more
-    wait_until(lambda: process.poll() is not None or count() >= goal)
-    assert process.poll() is None, process.stdout.read()
-
-
-def assert_one_unbroken_log(script):
-    rows = log_rows("run")
-    for a, b in pairwise(rows):
-        assert a["step"] < b["step"] and a["seconds"] <= b["seconds"]
-        if script.ALGORITHM != "bc":
-            assert a["learning_rate"] > b["learning_rate"] and a["episodes"] <= b["episodes"]
-            assert a.get("epsilon", 0) >= b.get("epsilon", 0)
-    return rows
+    with started(script.__file__, *words(args), **options) as process:
+        wait_until(lambda: process.poll() is not None or under_way())
+        assert process.poll() is None
+        yield process
 
 
 def resume_briefly(script):
-    """Resume in this process, and stop by a real Ctrl-C after two more rows."""
+    """Resume in this process, stop by Ctrl-C after two more rows, and give the first of them."""
     rows = []
 
     def on_log(row):
@@ -74,49 +56,44 @@ def resume_briefly(script):
 
     with pytest.raises(KeyboardInterrupt):
         script.train(script.Args(resume="run"), on_log=on_log)
-    assert assert_one_unbroken_log(script)[-2:] == rows
-    return rows
+    assert log_rows("run")[-2:] == rows
+    for a, b in pairwise(log_rows("run")):
+        assert a["step"] < b["step"] and a["seconds"] <= b["seconds"]
+        assert a.get("episodes", 0) <= b.get("episodes", 0)
+        assert all(a.get(name, 0) >= b.get(name, 0) for name in ("learning_rate", "epsilon"))
+    return rows[0]
 
 
 @pytest.mark.slow
 @pytest.mark.posix
 @over(EACH_FAMILY)
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_a_signal_saves_and_resume_goes_on(script, quick, number, status, capsys):
-    mode = "async" if number == signal.SIGINT else "auto"  # a terminal signals the workers too
-    args = quick(vector_mode=mode, buffer_size=10**5, **ENDLESS)  # a full replay would not grow
-    with running(script, *words(args)) as process:
-        wait_for_rows(process, 2)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_a_run_and_its_workers_saves_and_resume_goes_on(script, number, capsys):
+    with training(script, brief(script, **ENDLESS, **PAID), **PIPES) as process:
         assert "in use" in refusal(script, capsys, "--resume", "run")
         os.killpg(process.pid, number)
         output = process.communicate(timeout=60)[0]
-    assert process.returncode == status and "--resume run" in output and "Traceback" not in output
-    before, rows = read("run/checkpoint.pt"), log_rows("run")
-    assert before["steps"] >= rows[-1]["step"]
-
-    assert resume_briefly(script)[0]["step"] > before["steps"]
-    after = read("run/checkpoint.pt")
-    assert log_rows("run")[: len(rows)] == rows
-    assert after["parts"]["optimizer"]["steps"] > before["parts"]["optimizer"]["steps"]
-    if script.ALGORITHM in Q_LEARNERS:
-        assert after["parts"]["replay"]["real"].sum() > before["parts"]["replay"]["real"].sum()
+    assert process.returncode == 128 + number
+    assert "--resume run" in output and "Traceback" not in output
+    assert_saved_up_to_the_log()
+    saved, rows = saved_steps(), log_rows("run")
+    assert resume_briefly(script)["step"] > saved and log_rows("run")[: len(rows)] == rows
 
 
 @pytest.mark.slow
 @pytest.mark.posix
 @over(EACH_RUN)
-def test_a_killed_run_resumes_from_its_last_checkpoint(script, quick):
-    with running(script, *words(quick(checkpoint_seconds=0.01, **ENDLESS))) as process:
-        wait_for_rows(process, 2)
+def test_a_killed_run_leaves_no_worker_and_resumes_from_its_last_checkpoint(script):
+    env = {"env_id": "toy_envs:Faulty-v0", "run_dir": "run", "checkpoint_seconds": 0.01}
+    with training(script, brief(script, Faulty, **ENDLESS, **env), **PIPES) as process:
         process.kill()
-    with open("run/metrics.jsonl", "a") as log:
-        log.write('{"step": 999999999, "seconds": 1}\n{"step": 1, "sec')  # unsaved, and torn
-    saved = read("run/checkpoint.pt")["steps"]
-    assert 0 < saved < resume_briefly(script)[0]["step"]
+    workers = {int(path.stem) for path in Path().glob("*.pid")} - {os.getpid()}
+    wait_until(lambda: not any(map(alive, workers)))
+    assert 0 < saved_steps() < resume_briefly(script)["step"]
 
 
-@over(EACH_RUN)
-def test_the_first_ctrl_c_waits_and_the_second_does_not(script, quick):
+@over(EACH_FAMILY)
+def test_the_first_ctrl_c_waits_and_the_second_does_not(script):
     outlived = []
 
     def press_twice(row):
@@ -125,8 +102,25 @@ def test_the_first_ctrl_c_waits_and_the_second_does_not(script, quick):
             outlived.append(press)
 
     with pytest.raises(KeyboardInterrupt):
-        script.train(quick(), on_log=press_twice)
+        script.train(brief(script, **PAID), on_log=press_twice)
     assert outlived == [1]
+
+
+@over(EACH_FAMILY)
+def test_a_stop_does_not_wait_for_an_evaluation_and_a_resume_repeats_it(script):
+    class Interrupted(Paid):
+        def reward(self, action):
+            if Path("run/checkpoint.pt").exists() and saved_steps() >= 40:
+                steps.append(self.t)
+                signal.raise_signal(signal.SIGINT)
+            return 1.0
+
+    steps = []
+    with pytest.raises(KeyboardInterrupt):
+        fit(script, Interrupted, run_dir="run")
+    assert steps == [0] and not Path("run/result.json").exists()
+    result = script.train(script.Args(resume="run"), Paid)
+    assert result.eval_returns == WHOLE and log_rows("run")[-1]["step"] == result.steps
 
 
 @contextmanager
@@ -143,7 +137,7 @@ def hang_up(row):
 
 
 @pytest.mark.posix
-@over(EACH_LOOP)
+@over(EACH_FAMILY)
 def test_a_hangup_saves(script):
     def earlier_handler(number, frame):
         pytest.fail("the run did not take the signal")
@@ -156,23 +150,20 @@ def test_a_hangup_saves(script):
 
 
 @pytest.mark.posix
-@over(EACH_RUN)
+@over(EACH_FAMILY)
 def test_under_nohup_a_hangup_is_ignored(script):
     with on_hangup(signal.SIG_IGN):
-        assert script.train(brief(script, **PAID), on_log=hang_up).eval_returns == [LENGTH] * 2
+        assert script.train(brief(script, **PAID), on_log=hang_up).eval_returns == WHOLE
 
 
 @pytest.mark.slow
 @pytest.mark.posix
 @over(EACH_RUN)
 def test_closing_the_terminal_saves(script):
-    args = brief(script, vector_mode="async", total_timesteps=10**6, epochs=10**5, **PAID)
-    line = words(args) + ([] if script.ALGORITHM == "bc" else ["--eval-every", "100"])
     window, terminal = os.openpty()
-    log = Path("run/metrics.jsonl")
-    with started(ROOT / f"{script.ALGORITHM}.py", *line, stdout=terminal, stderr=terminal) as run:
+    args = brief(script, **ENDLESS, **PAID)
+    with training(script, args, stdout=terminal, stderr=terminal) as run:
         os.close(terminal)
-        wait_until(lambda: run.poll() is not None or (log.exists() and log.stat().st_size))
         run.send_signal(signal.SIGSTOP)  # so that both of the next two happen at once
         os.close(window)
         os.killpg(run.pid, signal.SIGHUP)
@@ -193,18 +184,17 @@ def broken_pipe():
 @over(EACH_RUN)
 @pytest.mark.parametrize("closed", [True, False], ids=["closed", "broken"])
 def test_training_needs_no_standard_output(script, closed, monkeypatch):
-    monkeypatch.setattr(script.Progress, "due", lambda self: True)
     with broken_pipe() as stream, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", None if closed else stream)
-        script.train(brief(script, **PAID))
-    assert json.loads(Path("run/result.json").read_text())["eval_returns"] == [LENGTH] * 2
+        script.train(brief(script, eval_every=16, **PAID))
+    assert read_json("run/result.json")["eval_returns"] == WHOLE
 
 
 @pytest.mark.slow
 @pytest.mark.posix
-@over(EACH_RUN)
+@over(ANY)
 def test_a_command_whose_output_nobody_reads_ends_cleanly(script):
-    line = [ROOT / f"{script.ALGORITHM}.py", *words(brief(script, **PAID))]
+    line = [script.__file__, *words(brief(script, **PAID))]
     with broken_pipe() as pipe, started(*line, stdout=pipe, stderr=subprocess.PIPE) as run:
         errors = run.communicate(timeout=90)[1]
     assert (run.returncode, errors) == (0, b"") and Path("run/result.json").exists()
