@@ -95,6 +95,7 @@ def spaces_of(old: Json) -> Json:
         "factored": bool(spaces.get("factored")),
         "board": bool(spaces.get("board")),  # to version 0.1.0, a board was part of the vector
         "vector_dtype": "float32",
+        "guessed": "demos" in old["args"] and not old["args"]["env_id"],  # bounds from the data
         "joint": is_joint(old),
     }
 
