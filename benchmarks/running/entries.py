@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,8 +21,10 @@ def require_no_secret(words: Sequence[str]) -> None:
     """Flags end up in plans, reports and folders' names, which people share."""
     names = list(script.flag_values(words))
     for word in words:
-        with suppress(ValueError):
+        try:
             json.loads(word, object_hook=names.extend)
+        except ValueError:  # mistyped JSON, or a script's own way to write NAME=VALUE
+            names += re.findall(r"""([\w-]+)['"]?\s*[:=]""", word)
     for name in names:
         remedy = "let the env or script read it from an environment variable"
         require(not SECRET.search(name), f"{name} would be written to the results: {remedy}")
@@ -59,12 +60,9 @@ class Entry:
             parts = word.split("=", 1) if word.startswith("--") else [word]
             flags += map(os.path.expanduser, parts)  # no shell sees inside an entry
         require_no_secret(flags)
-        given = script.flag_values(flags)
-        for flag in given:
+        for flag in script.flag_values(flags):
             fixed = flag in (*script.SET_BY_HARNESS, *script.NOT_TRAINING)
             require(not fixed, f"{text!r}: the harness sets --{flag}, the same for every entry")
-        for flag in given.keys() & {"env-kwargs", "eval-env-kwargs"}:
-            read_kwargs(given[flag])
         path = script.script_path(name)
         return cls(text, path.resolve(), path.read_bytes(), tuple(flags))
 

@@ -184,6 +184,7 @@ def test_every_preset_is_valid_and_in_the_docs():
     [
         ["--algos", """toy.py --env-kwargs '{"api_key": "hunter2"}'"""],
         ["--algos", """toy.py --eval_env_kwargs='{"shop": [{"DB_Password": "hunter2"}]}'"""],
+        ["--algos", "toy.py --env-kwargs '{api_key: hunter2}'"],
         ["--algos", "toy.py --access-token hunter2"],
         ["--algos", "toy.py", "--env-kwargs", '{"client_secret": "hunter2"}'],
     ],
