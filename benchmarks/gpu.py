@@ -14,10 +14,11 @@ from statistics import mean, median
 import torch
 
 from .base.cli import require, run_command
-from .base.files import Json, write_json
+from .base.files import Json
 from .base.script import import_script
 from .base.tables import table
-from .graphs import graphed
+from .speed.cuda_graphs import graphed
+from .speed.figures import require_writable, save_figures
 from .speed.peer_runs import env_maker
 
 MODES = ("cpu", "cuda", "graphs")
@@ -74,14 +75,14 @@ def measure_all(args: Args) -> int:
     results: Json = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}
     results["cpu_threads"] = torch.get_num_threads()
     rows = [["steps/s (return)", *MODES, "graphs / cuda"]]
-    args.out.parent.mkdir(parents=True, exist_ok=True)
+    require_writable(args.out, Args.out)
     for case in CASES:
         runs: dict[str, list[Json]] = {mode: [] for mode in MODES}
         for seed in range(101, 101 + args.rounds):
             for mode in MODES:
                 runs[mode].append(run_once(case, mode, seed))
         results[case] = runs
-        write_json(args.out, results)
+        save_figures(args.out, results, Args.out)
         rows.append(summary_row(case, runs))
     print(table(rows))
     print(f"GPU: {results['gpu']}")

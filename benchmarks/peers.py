@@ -18,10 +18,11 @@ from typing import Literal
 from tqdm import tqdm
 
 from .base.cli import processor, require, run_command
-from .base.files import Json, write_json
+from .base.files import Json
 from .base.script import ROOT
 from .base.tables import shown, table
 from .speed import short_runs
+from .speed.figures import require_writable, save_figures
 from .speed.peer_settings import contenders
 
 SB3 = "stable_baselines3"
@@ -129,12 +130,12 @@ def measure_all(args: Args) -> int:
     results: Json = {"versions": {name: version(name) for name in packages}}
     results["processor"] = processor()
     rows = [["measure", "library", "median", "ours is faster by", "peak MB", "return"]]
-    args.out.parent.mkdir(parents=True, exist_ok=True)
+    require_writable(args.out, Args.out)
     for measure in args.measures:
         seeds = range(args.first_seed, args.first_seed + turns(args, measure))
         if measure == "short-runs":
             results[measure] = short_runs.measure(seeds)
-            write_json(args.out, results)
+            save_figures(args.out, results, Args.out)
             print(table(short_runs.table_rows(results[measure])))
             continue
         settings = contenders(measure)
@@ -143,7 +144,7 @@ def measure_all(args: Args) -> int:
             for name in settings:
                 runs[name].append(run_once(measure, name, settings[name], seed))
         results[measure] = runs
-        write_json(args.out, results)
+        save_figures(args.out, results, Args.out)
         rows += summary_rows(measure, runs)
     if len(rows) > 1:
         print(table(rows))

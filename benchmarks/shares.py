@@ -8,14 +8,15 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import ExitStack, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
 from .base.cli import Count, UsageError, require, run_command
+from .base.files import Json
 from .base.script import SCRIPTS, import_script
 from .base.tables import table
 
@@ -27,7 +28,8 @@ LEARNERS = tuple(name for name in SCRIPTS if name != "bc")
 class Args:
     """Train each script with its defaults for this budget, and time the parts of its loop.
 
-    Where a script collects rollouts, acting includes the working out of their advantages.
+    The env's share includes turning its arrays into tensors. Acting includes storing the steps, or
+    working out their advantages.
     """
 
     algos: tuple[str, ...] = LEARNERS  # complete scripts other than bc, or paths of copies
@@ -45,55 +47,43 @@ def timed(function: Callable, part: str, spent: dict[str, float]) -> Callable:
     return wrapper
 
 
-def ceiling(script: ModuleType, flags: Any) -> float:
-    """Steps per second of the bare vector env under random actions."""
-    envs = script.make_envs(flags, None, flags.num_envs)
-    envs.reset(seed=0)
-    actions = [envs.action_space.sample() for _ in range(200)]
-    start = time.perf_counter()
-    for action in actions:
-        envs.step(action)
-    seconds = time.perf_counter() - start
-    envs.close()
-    return len(actions) * flags.num_envs / seconds
-
-
 def measure(script: ModuleType, args: Args) -> list[str]:
     spent: dict[str, float] = defaultdict(float)
-    collects = hasattr(script, "collect")
-    targets = [
-        (script.Envs, "call", "env"),
-        (script, "collect", "acting") if collects else (script.Agent, "act", "acting"),
-        (script, "update", "update"),
-    ]
-    if hasattr(script, "Replay"):
-        targets.append((script.Replay, "sample", "update"))
-    rows: list[dict[str, Any]] = []
+    targets: list[tuple[Any, str, str]] = [(script, "update", "update")]
+    if hasattr(script, "collect"):
+        targets += [(script, "collect", "acting")]
+    else:
+        targets += [(script, "explore", "acting"), (script.Replay, "sample", "update")]
+    open_run = script.open_run
+
+    @contextmanager
+    def with_timed_envs(*arguments: Any) -> Iterator[Any]:
+        with open_run(*arguments) as run:
+            run.envs.step = timed(run.envs.step, "env", spent)
+            yield run
+
+    rows: list[Json] = []
     with ExitStack() as stack:
+        stack.enter_context(patch.object(script, "open_run", with_timed_envs))
         for owner, name, part in targets:
             stack.enter_context(patch.object(owner, name, timed(getattr(owner, name), part, spent)))
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
         stack.enter_context(redirect_stdout(io.StringIO()))
-        flags = script.Args(
-            env_id=args.env_id,
-            total_timesteps=args.total_timesteps,
-            run_dir=folder,
-            eval_episodes=0,
-            threads=1,
-        )
-        script.train(flags, on_log=rows.append)
-    if collects:  # it steps the envs too
-        spent["acting"] -= spent["env"]
-    shares = [spent[part] / rows[-1]["seconds"] for part in PARTS]
-    cells = [f"{share:.0%}" for share in (*shares, 1 - sum(shares))]
-    return [f"{rows[-1]['sps']:,.0f}", *cells, f"{ceiling(script, flags):,.0f}"]
+        flags: Json = {"env_id": args.env_id, "total_timesteps": args.total_timesteps}
+        flags["run_dir"] = stack.enter_context(tempfile.TemporaryDirectory())
+        script.train(script.Args(**flags, eval_episodes=0, threads=1), on_log=rows.append)
+    spent["acting"] -= spent["env"]  # which it calls
+    last = rows[-1]
+    shares = [spent[part] / last["seconds"] for part in PARTS]
+    cells = [f"{share:z.0%}" for share in (*shares, 1 - sum(shares))]
+    return [f"{last['sps']:,.0f}", *cells, f"{last['step'] / spent['env']:,.0f}"]
 
 
 def report_shares(args: Args) -> int:
+    require(args.total_timesteps > 0, "--total-timesteps must be above 0")
     rows = [["script", "steps/s", *PARTS, "the rest", "envs alone, steps/s"]]
     for name in args.algos:
         script = import_script(name)
-        learns = hasattr(script, "Envs") and hasattr(script.Args, "total_timesteps")
+        learns = hasattr(script, "open_run") and hasattr(script.Args, "total_timesteps")
         require(learns, f"{name}: give a complete script that learns from an env's steps")
         try:
             rows.append([name, *measure(script, args)])

@@ -1,18 +1,17 @@
 """What is worth knowing about a sound env before training, from its spaces and from random play."""
 
-import copy
 import math
 import time
 from collections.abc import Iterator
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from .envs import Step, choices, endless_play, layers, parts
+from .envs import Single, is_text, layers, part_at, part_name, parts
+from .episodes import Step, endless_play
+from .masks import MASK_KEYS, choices
 
 STEPS_PER_ENV = 2_048  # what the default budget of ppo.py gives each of its envs
 MOST_SECONDS = 2.0
@@ -24,34 +23,38 @@ ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinar
 
 
 class Trial:
-    """A stretch of random play, and the advice that follows from it."""
+    """A stretch of random play."""
 
-    def __init__(self) -> None:
+    def __init__(self, env: gym.Env, joint: bool) -> None:
         self.steps: list[Step] = []
-        self.step_seconds = 0.0
-        self.advice: list[str] = []
-
-    def play(self, env: gym.Env) -> None:
-        held, started = 0, time.monotonic()
-        for step in endless_play(env):
-            self.steps.append(step._replace(obs=copy.deepcopy(step.obs), info={}))
+        self.episodes: list[list[Step]] = []  # those that ended
+        held, start, started = 0, 0, time.monotonic()
+        for step in endless_play(env, joint):
+            self.steps.append(step._replace(info={}))
+            if step.terminated or step.truncated:
+                self.episodes.append(self.steps[start:])
+                start = len(self.steps)
             held += sum(np.asarray(value).nbytes for _, value in parts(step.obs))
             seconds = time.monotonic() - started
-            enough = len(self.steps) > STEPS_PER_ENV or seconds > MOST_SECONDS or held > MOST_BYTES
-            if enough and len(self.steps) > 1:
+            if len(self.steps) == STEPS_PER_ENV or seconds > MOST_SECONDS or held > MOST_BYTES:
                 break
         self.step_seconds = max(seconds, 1e-6) / len(self.steps)
-        self.advice += on_episodes(self.steps)
-        self.advice += on_inputs(env.observation_space, self.steps)
-        vector_form = env.spec and env.spec.vector_entry_point
-        if not vector_form or str(vector_form).startswith("gymnasium."):  # those equal the single
-            self.advice += on_time_limit(env)
-            self.advice += on_speed(self.step_seconds)
-        else:
-            self.advice.append(
-                "the complete scripts prefer the env's vector form, not examined here"
-            )
-        self.advice.append(on_scripts(env.observation_space, env.action_space))
+
+    def observations(self) -> list[Any]:
+        last = [episode[-1].next_obs for episode in self.episodes] + [self.steps[-1].next_obs]
+        return [step.obs for step in self.steps] + last
+
+
+def advice_on(env: gym.Env, trial: Trial) -> Iterator[str]:
+    yield from on_episodes(trial)
+    yield from on_inputs(env.observation_space, trial.observations())
+    vector_form = env.spec and env.spec.vector_entry_point
+    if vector_form and not str(vector_form).startswith("gymnasium."):  # those equal the single
+        yield "the complete scripts prefer the env's vector form, not examined here"
+    elif not isinstance(env.unwrapped, Single):
+        yield from on_time_limit(env)
+        yield from on_speed(trial.step_seconds)
+    yield on_scripts(env.observation_space, env.action_space)
 
 
 def on_time_limit(env: gym.Env) -> Iterator[str]:
@@ -62,28 +65,27 @@ def on_time_limit(env: gym.Env) -> Iterator[str]:
         )
 
 
-def on_episodes(steps: list[Step]) -> Iterator[str]:
-    played = f"{len(steps) - 1:,} steps of random play"
-    if len(steps) > STEPS_PER_ENV and not any(x.terminated or x.truncated for x in steps):
+def on_episodes(trial: Trial) -> Iterator[str]:
+    played = f"{len(trial.steps):,} steps of random play"
+    if len(trial.steps) == STEPS_PER_ENV and not trial.episodes:
         yield (
-            f"no episode ended in {played}, which is all that the default budget gives each env: "
-            "start episodes at random points, lower --num-envs or raise --total-timesteps"
+            f"no episode ended in {played}, so the default budget holds few: "
+            "start shorter ones at random points, or raise --total-timesteps"
         )
-    paid = {float(np.sum(step.reward)) for step in steps} - {0.0}
-    if not paid:
+    if not any(step.reward for step in trial.steps):
         yield f"no reward came in {played}: pay for progress, or start from demonstrations"
 
 
-def on_inputs(space: gym.Space, steps: list[Step]) -> Iterator[str]:
+def on_inputs(space: gym.Space, observations: list[Any]) -> Iterator[str]:
     still, largest = [], 0.0
     for path, part in parts(space):
-        if not isinstance(part, spaces.Box) or path[-1:] == ("action_mask",):
+        if not isinstance(part, spaces.Box) or set(path) & set(MASK_KEYS):
             continue
-        values = np.array([np.ravel(reduce(getitem, path, step.obs)) for step in steps])
+        values = np.array([np.ravel(part_at(obs, path)) for obs in observations])
         largest = max(largest, float(values.max()), -float(values.min()))
         if len(part.shape) <= 1:  # most pixels of a picture never change
-            name = "/".join(map(str, path)) or "obs"
-            still += [f"{name}[{i}]" for i in np.flatnonzero((values == values[0]).all(axis=0))]
+            constant = np.flatnonzero((values == values[0]).all(axis=0))
+            still += [f"{part_name(path)}[{i}]" for i in constant]
     if still:
         names = ", ".join(still[:6]) + (f" and {len(still) - 6} more" if len(still) > 6 else "")
         yield f"{names} never varied in random play: a policy learns only the values that it sees"
@@ -105,7 +107,7 @@ def on_speed(step_seconds: float) -> Iterator[str]:
 def on_scripts(observations: gym.Space, actions: Any) -> str:
     """Which scripts take these spaces."""
     inputs = [part for _, part in parts(observations)]
-    numbers = [part for part in inputs if np.dtype(part.dtype).kind != "U"]  # text is left out
+    numbers = [part for part in inputs if not is_text(part)]  # text is left out
     if not numbers or not all(isinstance(part, ARRAYS) for part in numbers):
         return f"no script takes the observations {observations}: wrap the env to give a Box"
     if not isinstance(actions, ARRAYS):

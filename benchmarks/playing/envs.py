@@ -1,24 +1,25 @@
-"""Opens one env as the user names it, finds its masks, and plays it at random, without torch."""
+"""Helps to open one env as the user names it, and to look inside it. It imports no torch."""
 
-import copy
-import itertools
 import json
 import os
 import random
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from ..base.cli import UsageError, require
-from .random_play import legal_choice
+from ..base.files import Json
+
+EnvFn = Callable[[], gym.Env]
+Keys = tuple[Any, ...]  # those that lead to a part of an observation, through Dicts and Tuples
 
 
-def parse_kwargs(text: str | None) -> dict[str, Any]:
+def parse_kwargs(text: str | None) -> Json:
     try:
         kwargs = json.loads(text or "{}")
     except ValueError as error:
@@ -54,86 +55,73 @@ def layers(env: gym.Env) -> list[gym.Env]:
     return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
-def parts(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """The leaves of a space or of an observation, each with the keys that lead to it."""
+def parts(value: Any, path: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    """The leaves of a space, an observation or an info, each with the keys that lead to it."""
     if isinstance(value, Mapping):
         for key, part in value.items():
             yield from parts(part, (*path, key))
-    elif isinstance(value, tuple | gym.spaces.Tuple) and path[-1:] != ("action_mask",):
+    elif isinstance(value, tuple | gym.spaces.Tuple):
         for index, part in enumerate(value):
             yield from parts(part, (*path, index))
     else:
         yield path, value
 
 
-def choices(space: gym.Space) -> tuple[list[int], np.ndarray]:
-    """How many values each entry of a discrete space has, and its first. Others have no entry."""
-    if isinstance(space, gym.spaces.Discrete):
-        return [int(space.n)], np.ravel(space.start)
-    if isinstance(space, gym.spaces.MultiDiscrete):
-        return space.nvec.ravel().tolist(), space.start.ravel()
-    count = int(np.prod(space.shape)) if isinstance(space, gym.spaces.MultiBinary) else 0
-    return [2] * count, np.zeros(count, int)
+def part_at(value: Any, path: Keys) -> Any:
+    for key in path:
+        value = value[key]
+    return value
 
 
-def masks_in(obs: Any) -> list[Any]:
-    return [value for path, value in parts(obs) if path[-1:] == ("action_mask",)]
+def part_name(path: Keys) -> str:
+    return "/".join(map(str, path)) or "obs"
 
 
-def mask_of(env: gym.Env, obs: Any, info: dict[str, Any]) -> Any:
-    """The mask of legal actions, from any of the places where the scripts look, or None."""
-    sizes, _ = choices(env.action_space)
-    for mask in (info.get("action_mask"), *masks_in(obs)):
-        if mask is not None:
-            return mask
-    if not sizes or not env.has_wrapper_attr("action_masks"):
-        return None
-    method = env.get_wrapper_attr("action_masks")
-    mask = np.concatenate([np.ravel(part) for part in method()]) if callable(method) else []
-    if len(mask) == sum(sizes):
-        return tuple(np.split(mask, np.cumsum(sizes)[:-1]))
-    return mask if len(mask) == np.prod(sizes, dtype=float) else None
+def is_text(space: gym.Space) -> bool:
+    return np.dtype(space.dtype).kind == "U"
 
 
-def seeded(space: gym.Space, seed: int) -> gym.Space:
-    """A copy with a generator of its own: many envs share one space, or replace it at a reset."""
-    space = copy.deepcopy(space)
-    space.seed(seed)
-    return space
+class Single(gym.Env):
+    """A vector env of one env, such as Atari's or EnvPool's, as a plain env."""
+
+    def __init__(self, vector: gym.vector.VectorEnv) -> None:
+        self.vector = vector
+        self.metadata = vector.metadata
+        self.observation_space = vector.single_observation_space
+        self.action_space = vector.single_action_space
+
+    def reset(self, *, seed: int | None = None, options: Json | None = None) -> tuple[Any, Json]:
+        batch, info = self.vector.reset(seed=seed, options=options)
+        return self.first(batch), first_info(info)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, Json]:
+        batch, reward, terminated, truncated, info = self.vector.step(np.array([action]))
+        return self.first(batch), reward[0], terminated[0], truncated[0], first_info(info)
+
+    def first(self, batch: Any) -> Any:
+        return next(gym.vector.utils.iterate(self.vector.observation_space, batch))
+
+    def render(self) -> Any:
+        frames: Any = self.vector.render()
+        return frames[0]
+
+    def close(self) -> None:
+        self.vector.close()
 
 
-def random_action(space: gym.Space, mask: Any) -> Any:
-    """A legal action, drawn with the space's own generator."""
-    sizes, starts = choices(space)
-    if mask is None or not sizes:
-        return space.sample()
-    choice = legal_choice(mask, sizes, space.np_random) + starts
-    return choice.reshape(space.shape or ()).astype(space.dtype)[()]
+def first_info(info: Json) -> Json:
+    """The first env's info. Beside a key, a vector env may say under _key which envs gave it."""
+    own = {}
+    for key, values in info.items():
+        if str(key).startswith("_") or not info.get(f"_{key}", [True])[0]:
+            continue
+        if isinstance(values, dict):
+            own[key] = first_info(values)
+        else:
+            own[key] = values[0] if isinstance(values, np.ndarray | list | tuple) else values
+    return own
 
 
-class Step(NamedTuple):
-    """What an env answered. A reset counts as a step that pays nothing."""
-
-    obs: Any
-    reward: Any
-    terminated: bool
-    truncated: bool
-    info: dict[str, Any]
-
-
-def random_episode(env: gym.Env, seed: int) -> Iterator[Step]:
-    """One episode of random legal actions, which the seed decides."""
-    seed_globals(seed)
-    space = seeded(env.action_space, seed)
-    obs, info = env.reset(seed=seed)
-    step = Step(obs, 0.0, False, False, info)
-    yield step
-    while not (step.terminated or step.truncated):
-        action = random_action(space, mask_of(env, step.obs, step.info))
-        step = Step(*env.step(action))
-        yield step
-
-
-def endless_play(env: gym.Env) -> Iterator[Step]:
-    for seed in itertools.count(100):
-        yield from random_episode(env, seed)
+def as_single(env: Any) -> gym.Env:
+    """What a script's make_env gave, as a plain env."""
+    return Single(env) if isinstance(env, gym.vector.VectorEnv) else env

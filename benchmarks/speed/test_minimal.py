@@ -1,17 +1,14 @@
 """Throughput of the minimal scripts' replay and updates: `pytest benchmarks`."""
 
 import copy
-import importlib
 
 import gymnasium as gym
 import pytest
 import torch
-from test_throughput import device, measure  # noqa: F401 (fixtures)
 
-from benchmarks.base.script import SCRIPTS
-from minimal import dqn
+from ..base.script import SCRIPTS, import_script
 
-# ruff: noqa: F811 (each test names those fixtures)
+dqn = import_script("minimal/dqn")
 
 
 def new_agent(script, args):
@@ -22,7 +19,7 @@ def new_agent(script, args):
 
 def full_replay(capacity, device):
     """A replay in which every row has been written, and one more step for it."""
-    args = dqn.Args(device=device.type)
+    args = dqn.Args(device=device)
     step = next(dqn.play(new_agent(dqn, args), args))
     replay = dqn.Replay(capacity)
     while replay.added < capacity:
@@ -30,19 +27,17 @@ def full_replay(capacity, device):
     return replay, step
 
 
-@pytest.mark.parametrize("capacity", [20_000, 1_000_000])
-def test_minimal_replay_add(capacity, device, measure):
-    replay, step = full_replay(capacity, device)
+def test_minimal_replay_add(device, measure):
+    replay, step = full_replay(100_000, device)
     before = replay.added
-    measure(lambda: replay.add(step), len(step.obs))
+    measure("minimal/dqn replay, add", "vectors", len(step.obs), lambda: replay.add(step))
     assert replay.added > before
 
 
-@pytest.mark.parametrize("capacity", [20_000, 1_000_000])
-def test_minimal_replay_sample(capacity, device, measure):
-    replay, _ = full_replay(capacity, device)
-    batch = measure(lambda: replay.sample(128), 128)
-    assert batch.reward.sum() == 128 and batch.obs.device.type == device.type
+def test_minimal_replay_sample(device, measure):
+    replay, _ = full_replay(100_000, device)
+    batch = measure("minimal/dqn replay, sample", "vectors", 128, lambda: replay.sample(128))
+    assert batch.reward.sum() == 128 and batch.obs.device.type == device
 
 
 def one_update(name, script, agent, optimizer, args):
@@ -58,8 +53,12 @@ def one_update(name, script, agent, optimizer, args):
         return lambda: script.update(agent, optimizer, episodes, args), int(episodes.real.sum())
     if name in ("vpg", "ppo"):
         rollout = next(script.play(agent, args))
+        if name == "ppo":  # one gradient step, as in the other rows
+            share = args.num_steps // args.num_minibatches
+            rollout = script.Rollout(*(part[:share] for part in rollout))
+            args.update_epochs = args.num_minibatches = 1
         return lambda: script.update(agent, optimizer, rollout, args), rollout.reward.numel()
-    batch = full_replay(1000, torch.device(args.device))[0].sample(args.batch_size)
+    batch = full_replay(1000, args.device)[0].sample(args.batch_size)
     networks = [copy.deepcopy(agent)] if name == "dqn" else [agent, copy.deepcopy(agent)]
 
     def update():
@@ -70,12 +69,13 @@ def one_update(name, script, agent, optimizer, args):
 
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_minimal_update(name, device, measure):
-    script = importlib.import_module(f"minimal.{name}")
-    args = script.Args(device=device.type, **{"demos": ""} if name == "bc" else {})
+    script = import_script(f"minimal/{name}")
+    args = script.Args(device=device, **{"demos": ""} if name == "bc" else {})
     agent = new_agent(script, args)
     before = torch.nn.utils.parameters_to_vector(agent.parameters())
     # A tiny rate, so that thousands of steps on one batch do not drive the weights to extremes.
     optimizer = torch.optim.Adam(agent.parameters(), 1e-7, fused=True)
-    measure(*one_update(name, script, agent, optimizer, args))
+    update, rows = one_update(name, script, agent, optimizer, args)
+    measure(f"minimal/{name} update", "vectors", rows, update)
     after = torch.nn.utils.parameters_to_vector(agent.parameters())
     assert after.isfinite().all() and not torch.equal(before, after)

@@ -1,164 +1,136 @@
-"""Throughput of the scripts' own classes and functions: `pytest benchmarks`."""
+"""Throughput of the complete scripts' own functions, with the arguments that training gives."""
 
-import copy
-import importlib
-from contextlib import ExitStack
+import importlib.util
+from unittest.mock import patch
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete
 
-import dqn
-from benchmarks.base.script import SCRIPTS
+from ..base.script import SCRIPTS, import_script
+from .peer_runs import Frames
 
-NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA device")
-SPACES = {"vector": Box(-1, 1, (4,)), "frames": Box(0, 255, (4, 84, 84), np.uint8)}
-REPLAYS = [("vector", 100_000), ("vector", 1_000_000), ("frames", 5_000), ("frames", 50_000)]
+KINDS = ["vectors", "frames"]
+# The defaults suit vectors. On frames the batches are smaller, as they usually are on Atari.
+ON_FRAMES = {"num_envs": 8, "batch_size": 32, "learning_starts": 200}
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=NO_GPU)])
-def device(request):
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    return torch.device(request.param)
+class Caught(BaseException):
+    """Ends a run once what it was started for is done."""
+
+
+def frames():
+    return gym.wrappers.TimeLimit(Frames(), 32)
 
 
 @pytest.fixture
-def measure(benchmark, device):
-    """Times work, with the GPU's share of it, and notes the items per second."""
+def during(device, tmp_path):
+    """Trains a script up to its first call of a function, and lets action take those arguments."""
 
-    def run(work, items):
-        def finished():
-            result = work()
-            if device.type == "cuda":
-                torch.cuda.synchronize()
-            return result
+    def run(name, function, kind, action, **flags):
+        script = import_script(name)
+        env_fn = frames if kind == "frames" else None
+        # A tiny rate, so that thousands of steps on one batch do not drive the weights to extremes.
+        flags = {"env_id": "CartPole-v1", "learning_rate": 1e-7, "threads": 1} | flags
+        flags = (ON_FRAMES if env_fn else {}) | flags | {"device": device, "run_dir": tmp_path}
+        if name == "bc":
+            obs = Frames.frames if env_fn else np.random.default_rng(0).normal(size=(16, 4))
+            flags["demos"] = tmp_path / "demos.npz"
+            np.savez(flags["demos"], observations=obs.repeat(8, axis=0), actions=np.arange(128) % 2)
+        known = script.Args.__annotations__
+        original = getattr(script, function)
 
-        finished()
-        result = benchmark(finished)
-        if benchmark.stats:
-            benchmark.extra_info["items_per_second"] = items / benchmark.stats["median"]
-        return result
+        def catch(*arguments):
+            action(original, *arguments)
+            raise Caught
+
+        with patch.object(script, function, catch), pytest.raises(Caught):
+            script.train(script.Args(**{k: x for k, x in flags.items() if k in known}), env_fn)
 
     return run
 
 
-@pytest.fixture
-def cartpole(device):
-    """Gives a script's default Args, its envs and a new agent."""
-
-    def make(script):
-        args = script.Args(env_id="CartPole-v1")
-        envs = script.Envs(args, None, args.num_envs, cleanup)
-        envs.device = device
-        envs.reset((1,))
-        return args, envs, script.Agent(args, envs.spaces).to(device)
-
-    with ExitStack() as cleanup:
-        yield make
+def weights(agent):
+    return torch.nn.utils.parameters_to_vector(agent.parameters()).detach().clone()
 
 
-def full_replay(kind, capacity, device):
-    """A replay in which every slot has been written, and one more step for it."""
-    args = dqn.Args(buffer_size=capacity, batch_size=128 if kind == "vector" else 32)
-    spaces, count = dqn.Spaces.of(SPACES[kind], Discrete(2)), args.num_envs
-    obs = spaces.encode([SPACES[kind].sample()] * count, None, (count,)).to(device)
-    never = np.zeros(count, bool)
-    step = (
-        torch.zeros(count, dtype=torch.long, device=device),
-        dqn.Step(obs, np.ones(count), never, never, ~never),
-    )
-    replay = dqn.Replay(args, spaces, device)
-    replay.see(obs)
-    while replay.written <= replay.size:
-        replay.add(*step)
-    return replay, step
-
-
-@pytest.mark.parametrize(("kind", "capacity"), REPLAYS)
-def test_replay_add(kind, capacity, device, measure):
-    replay, step = full_replay(kind, capacity, device)
-    before = replay.written
-    measure(lambda: replay.add(*step), replay.stride)
-    assert replay.written > before
-
-
-@pytest.mark.parametrize(("kind", "capacity"), REPLAYS)
-def test_replay_sample(kind, capacity, device, measure):
-    replay, _ = full_replay(kind, capacity, device)
-    batch = measure(replay.sample, replay.args.batch_size)
-    assert batch.reward.min() >= 1 and batch.obs.image.device.type == device.type
-
-
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_update(name, cartpole, device, measure):
-    script = importlib.import_module(name)
-    args, envs, agent = cartpole(script)
-    # A tiny rate, so that thousands of steps on one batch do not drive the weights to extremes.
-    parts = [script.Adam(agent.parameters(), 1e-8, args.max_grad_norm)]
-    if name == "ppo":
-        parts = [script.BoostedAdam(agent, script.Args(learning_rate=1e-8))]
-    if name == "vpg":
-        policy = [p for key, p in agent.named_parameters() if not key.startswith("critic.")]
-        parts = [script.Adam(x, 1e-8, 0.5) for x in (policy, agent.critic.parameters())]
-    if hasattr(script, "collect"):
-        batch = script.collect(agent, envs, args)
-    elif name == "bc":
-        obs = envs.obs.rows(torch.randint(envs.count, (args.batch_size,), device=device))
-        batch = script.Batch(obs, agent.act(obs, explore=True))
-    else:
-        batch, parts = (
-            full_replay("vector", 1000, device)[0].sample(),
-            [copy.deepcopy(agent), *parts],
-        )
-    losses = measure(lambda: script.update(agent, *parts, batch, args), len(batch.action))
-    assert all(x.isfinite() for x in ([losses] if name == "bc" else losses.values()))
+def test_update(name, kind, during, measure):
+    """One gradient step. That of vpg.py includes its critic's few."""
 
+    def action(step, agent, *rest):
+        (batch,) = [x for x in rest if isinstance(x, tuple | dict)]
+        rows = len(batch["action"] if isinstance(batch, dict) else batch.action)
+        before = weights(agent)
+        measure(f"{name} update", kind, rows, lambda: step(agent, *rest))
+        assert weights(agent).isfinite().all() and not torch.equal(weights(agent), before)
 
-@pytest.mark.parametrize("name", ["vpg", "ppo"])
-def test_collect(name, cartpole, measure):
-    script = importlib.import_module(name)
-    args, envs, agent = cartpole(script)
-    batch = measure(lambda: script.collect(agent, envs, args), args.num_envs * args.num_steps)
-    assert len(batch.action) > 0.9 * args.num_envs * args.num_steps
-
-
-def test_replay_batches(device, measure):
-    replay, _ = full_replay("vector", 100_000, device)
-    batches = replay.batches()
-    drawn = measure(lambda: [next(batches) for _ in range(8)], 8 * replay.args.batch_size)
-    assert all(len(batch.action) == replay.args.batch_size for batch in drawn)
-
-
-@pytest.mark.parametrize("name", ["dqn", "dueling_noisy_dqn"])
-def test_explore(name, cartpole, device, measure):
-    script = importlib.import_module(name)
-    args, envs, agent = cartpole(script)
-    args.total_timesteps = 10**12
-    replay = script.Replay(args, envs.spaces, device)
-    replay.see(envs.obs)
-    measure(lambda: script.explore(agent, envs, replay, args), args.train_frequency)
-    assert replay.real.any()
+    during(name, "learn" if name == "ppo" else "update", kind, action)
 
 
 @pytest.mark.parametrize(
-    ("env_id", "mode"),
-    [
-        ("CartPole-v1", "auto"),
-        ("CartPole-v1", "sync"),
-        ("benchmarks.pool:Pool/CartPole-v1", "auto"),
-    ],
-    ids=["native", "in turn", "EnvPool"],
+    ("kind", "capacity"), [("vectors", 100_000), ("vectors", 1_000_000), ("frames", 10_000)]
 )
-def test_env_steps(env_id, mode, device, measure):
-    if "Pool/" in env_id:
-        pytest.importorskip("envpool")
-    args = dqn.Args(env_id=env_id, vector_mode=mode)
-    with ExitStack() as cleanup:
-        envs = dqn.Envs(args, None, args.num_envs, cleanup)
-        envs.device = device
-        envs.reset((1,))
-        action = torch.zeros(envs.count, dtype=torch.long, device=device)
-        step = measure(lambda: envs.step(action), envs.count)
-    assert envs.steps and step.obs.vector.device.type == device.type
+@pytest.mark.parametrize("work", ["add", "sample"])
+def test_replay(work, kind, capacity, during, measure):
+    """On a replay in which every slot has been written."""
+
+    def action(explore, agent, envs, replay):
+        count, batch_size = len(envs.obs.mask), replay.args.batch_size
+        never = np.zeros(count, bool)
+        step = {"action": np.zeros(count, int), "reward": np.ones(count)}
+        step |= {"terminated": never, "real": ~never, "cut": never}
+
+        def add():
+            replay.write(**step)
+            replay.see(envs.obs)
+
+        for _ in range(capacity // count + 2):
+            add()
+        label, before = f"replay of {capacity:,}, {work}", replay.written
+        if work == "add":
+            measure(label, kind, count, add)
+            assert replay.written > before
+        else:
+            batches = replay.batches()  # which draws up to eight at once
+            batch = measure(label, kind, batch_size, lambda: next(batches), calls=8)
+            assert len(batch["reward"]) == batch_size and batch["reward"].min() >= 1
+
+    during("dqn", "explore", kind, action, buffer_size=capacity)
+
+
+def test_collect(during, measure):
+    def action(collect, agent, envs, args):
+        steps = args.num_envs * args.num_steps
+        batch = measure("ppo acting", "vectors", steps, lambda: collect(agent, envs, args))
+        assert len(batch.action) > 0.9 * steps
+
+    during("ppo", "collect", "vectors", action)
+
+
+@pytest.mark.parametrize("name", ["dqn", "dueling_noisy_dqn"])
+def test_explore(name, during, measure):
+    def action(explore, agent, envs, replay):
+        agent.epsilon = replay.args.end_e  # as in most of a run
+        count = replay.args.num_envs
+        measure(f"{name} acting", "vectors", count, lambda: explore(agent, envs, replay))
+        assert replay.sample(1)["reward"] >= 1
+
+    during(name, "explore", "vectors", action)
+
+
+FORMS = {"native": {}, "in turn": {"vector_mode": "sync"}}
+if importlib.util.find_spec("envpool"):
+    FORMS["EnvPool"] = {"env_id": "benchmarks.pool:Pool/CartPole-v1"}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_env_steps(form, during, measure):
+    def action(collect, agent, envs, args):
+        chosen = agent.act(envs.obs)
+        measure(f"env steps, {form}", "vectors", args.num_envs, lambda: envs.step(chosen))
+        assert envs.steps >= args.num_envs
+
+    during("ppo", "collect", "vectors", action, **FORMS[form])

@@ -3,19 +3,19 @@
 import importlib.util
 import random
 import re
-import sys
+import time
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
-from scripts import python, refusal
+from scripts import ROOT, python, refusal
 
 import ppo
 from benchmarks import check
-from benchmarks.playing import advice as _advice
-from benchmarks.playing.findings import findings_apart
+from benchmarks.playing import advice as advising
+from benchmarks.playing.findings import findings_in
 
 
 class Guess(gym.Env):
@@ -119,6 +119,59 @@ def scale_in_place(self, action):
     return float(action[0])
 
 
+class Orchard(gym.Env):
+    """A tree costs 2, and bears 0.4 on each later day. Day 10 is reported as a time limit."""
+
+    observation_space = spaces.Box(0, 20, (2,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.day = self.trees = 0
+        return np.float32([0, 0]), {}
+
+    def step(self, action):
+        reward = 0.4 * self.trees - 2 * int(action)
+        self.day, self.trees = self.day + 1, self.trees + int(action)
+        return np.float32([self.trees, self.day]), reward, False, self.day == 10, {}
+
+
+def with_deadline(env):
+    """Under the wrapper that the manual gives."""
+    page = (ROOT / "docs/commands.md").read_text("utf-8")
+    names = {"gym": gym}
+    exec(re.search(r"^class Deadline.*?\n\n\n", page, re.DOTALL | re.MULTILINE)[0], names)
+    return names["Deadline"](env)
+
+
+def until_the_limit(show):
+    """An env that only its time limit of 6 ends."""
+    return lambda: wrappers.TimeLimit(type("Cut", (Guess,), {"show": show, "number": 1})(), 6)
+
+
+def numpy_flags(self, action):
+    obs, reward, ended, _, info = Guess.step(self, action)
+    return obs, reward, np.bool_(ended), np.bool_(False), info
+
+
+def in_one_array(self):
+    self.array = getattr(self, "array", np.zeros(1, np.float32))
+    self.array[:] = Guess.show(self)
+    return self.array
+
+
+def with_text(words):
+    def show(self):
+        return {"x": Guess.show(self), "goal": words[self.number > 0]}
+
+    parts = {"x": Guess.observation_space, "goal": spaces.Text(5)}
+    return variant(show=show, observation_space=spaces.Dict(parts))
+
+
+ALL_LEGAL = {"action_mask": np.ones(2, np.int8)}
+TWO_BY_TWO = variant(
+    action_space=spaces.MultiDiscrete([2, 2]), info=lambda self: {"action_mask": [0, 0, 0, 1]}
+)
 DIAL = spaces.Box(0, 100, (1,))
 FAULTS = {
     "disturb each other.*async": OneWorld,
@@ -138,6 +191,11 @@ FAULTS = {
     "reward was NaN": variant(pay=lambda self, action: np.nan),
     "observation was NaN": variant(draw=lambda self: np.inf),
     "checker says.*not within the observation space": variant(draw=lambda self: 2.0),
+    r"obs\[1\] counts the steps.*terminated.*Deadline": Orchard,
+    r"obs\[0\] counts the steps": until_the_limit(lambda self: np.float32([1 - self.t / 6])),
+    "text goal changes": with_text(["left", "right"]),
+    "3 entries does not fit": variant(action_masks=lambda self: [1, 1, 0]),
+    "read in two ways.*--joint-actions": TWO_BY_TWO,
     r"ZeroDivisionError.*test_check.py, line \d+": variant(pay=lambda self, action: 1 / 0),
 }
 SOUND = {
@@ -149,6 +207,17 @@ SOUND = {
     "python's global generator": variant(draw=lambda self: random.uniform(-1, 1)),
     "changes its action": variant(action_space=DIAL, pay=scale_in_place),
     "rescaled": lambda: wrappers.RescaleAction(variant(action_space=DIAL)(), -1, 1),
+    "numpy's bools": lambda: type("Bare", (Guess,), {"step": numpy_flags})(),
+    "a limit of one step": lambda: wrappers.TimeLimit(Guess(), 1),
+    "one array for all observations": variant(show=in_one_array),
+    "a constant mask": variant(info=lambda self: ALL_LEGAL),
+    "a mask under the plural": variant(info=lambda self: {"action_masks": [1, 0]}),
+    "a clock in info": variant(info=lambda self: {"now": time.perf_counter_ns()}),
+    "float64 in a float32 Box": variant(show=lambda self: Guess.show(self).astype(float)),
+    "text that stays": with_text(["go", "go"]),
+    "a deadline that terminates": lambda: with_deadline(Orchard()),
+    "a limit with no clock": until_the_limit(Guess.show),
+    "a limit and a clock that wraps": until_the_limit(lambda self: np.float32([self.t % 4 / 4])),
     "stacked": lambda: wrappers.FrameStackObservation(Guess(), 3),
 }
 
@@ -162,6 +231,36 @@ def test_a_fault_is_the_only_finding(pattern):
 @pytest.mark.parametrize("name", SOUND)
 def test_a_sound_env_has_no_finding(name):
     assert check.examine(SOUND[name]).findings == []
+
+
+def test_a_harmless_habit_hides_no_fault():
+    (finding,) = check.examine(variant(show=in_one_array, draw=lambda self: 2.0)).findings
+    assert "not within the observation space" in finding
+
+
+def test_a_flag_says_that_a_mask_which_fits_both_forms_is_joint():
+    assert check.examine(TWO_BY_TWO, joint_actions=True).findings == []
+
+
+@pytest.mark.slow
+def test_the_deadline_wrapper_lets_a_policy_stop_planting_in_time():
+    def score(env_fn):
+        return ppo.train(ppo.Args(total_timesteps=20_000, eval_episodes=1), env_fn).eval_returns[0]
+
+    assert score(Orchard) < 2 and score(lambda: with_deadline(Orchard())) > 3.5
+
+
+def test_an_env_with_only_a_vector_form_is_examined(capsys):
+    flags = ["--env-id", "played_envs:Played/NativeGate-v0", "--env-kwargs"]
+    assert check.main([*flags, '{"mask": [1, 1, 0, 0]}']) == 0
+    assert check.main([*flags, '{"mask": [1, 1, 0]}']) == 1
+
+
+@pytest.mark.slow
+def test_atari_is_examined_in_the_form_that_the_scripts_train_on():
+    pytest.importorskip("ale_py")
+    flags = ["--env-id", "ale_py:ALE/Pong-v5", "--env-kwargs", '{"reward_clipping": true}']
+    assert check.main(flags) == 0
 
 
 def own_envs():
@@ -204,7 +303,7 @@ def test_an_env_with_a_vector_form_is_not_advised_to_leave_it():
 
 
 def test_advice_names_async_for_a_slow_env_alone():
-    assert "async" in next(_advice.on_speed(0.02)) and not list(_advice.on_speed(1e-4))
+    assert "async" in next(advising.on_speed(0.02)) and not list(advising.on_speed(1e-4))
 
 
 @pytest.mark.parametrize(
@@ -219,13 +318,13 @@ def test_advice_names_async_for_a_slow_env_alone():
     ],
 )
 def test_advice_names_the_scripts_that_take_the_spaces(observations, actions, words):
-    assert words in _advice.on_scripts(observations, actions)
+    assert words in advising.on_scripts(observations, actions)
 
 
 def test_advice_follows_the_scripts_limits():
     share = ppo.Args.total_timesteps / ppo.Args.num_envs
-    assert pytest.approx(share, rel=0.05) == _advice.STEPS_PER_ENV
-    assert _advice.MOST_CHOICES == ppo.MAX_CHOICES
+    assert pytest.approx(share, rel=0.05) == advising.STEPS_PER_ENV
+    assert advising.MOST_CHOICES == ppo.MAX_CHOICES
 
 
 @pytest.mark.parametrize(
@@ -255,11 +354,20 @@ gym.register("Local-v0", make)
 
 
 @pytest.mark.slow
-def test_a_local_env_is_examined_in_another_process_and_without_torch():
+def test_a_local_env_is_examined_without_torch():
     Path("local.py").write_text(LOCAL_ENV)
-    (finding,) = findings_apart("local:Local-v0", '{"normalize": true}', 50)
-    assert finding.startswith("the wrapper NormalizeObservation") and "local" not in sys.modules
-    assert findings_apart("local:Local-v0") == [] and findings_apart("local:Other-v0") is None
     flags = ["--env-id", "local:Local-v0", "--env-kwargs", '{"normalize": true}']
     done = python("-m", "benchmarks.check", *flags)
     assert done.returncode == 1 and done.stdout.endswith("local:Local-v0: 1 finding\n")
+
+
+def test_a_comparison_gets_the_findings_for_its_flags():
+    flags = [
+        "--env-kwargs",
+        '{"mask": [0, 0, 0, 1], "sizes": [2, 2]}',
+        "--max-episode-steps",
+        "1e1",
+    ]
+    (finding,) = findings_in("played_envs:Played/Gate-v0", flags)
+    assert "two ways" in finding
+    assert findings_in("played_envs:Played/Gate-v0", [*flags, "--joint-actions"]) == []

@@ -1,6 +1,5 @@
 """The evaluate command plays every kind of policy on the same episodes."""
 
-import csv
 import importlib
 import json
 import shutil
@@ -10,7 +9,9 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from scripts import EACH_FAMILY, ROOT, over, refusal, small
+import torch
+from played_envs import fit, played, returns, set_chances
+from scripts import EACH_FAMILY, ROOT, over, read, refusal, small
 
 import ppo
 from benchmarks import evaluate
@@ -62,17 +63,6 @@ def shop(monkeypatch, tmp_path):
     gym.registry.pop("Days-v0", None)
 
 
-def played(*flags):
-    """The rows of episodes.csv."""
-    assert evaluate.main([*map(str, flags), "--out", "out", "--overwrite"]) == 0
-    with open("out/episodes.csv", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def returns(rows, policy=None):
-    return [float(row["return"]) for row in rows if policy in (None, row["policy"])]
-
-
 def printed_row(output, label):
     (line,) = [line for line in output.splitlines() if line.startswith(f"| {label} ")]
     return [part.strip() for part in line.split("|")[2:-1]]
@@ -81,6 +71,7 @@ def printed_row(output, label):
 def by_hand(act, seeds, env_id="CartPole-v1"):
     env, totals = gym.make(env_id), []
     for seed in seeds:
+        torch.manual_seed(seed)
         obs, _ = env.reset(seed=seed)
         total, ended = 0, False
         while not ended:
@@ -102,11 +93,11 @@ def test_each_scenario_is_played_once_by_each_rule_and_the_figures_are_right(cap
     assert printed_row(capsys.readouterr().out, "shop:two") == [*expected, "0.5 (in 1 of 4)"]
 
 
-@pytest.mark.parametrize("in_a_file", [False, True])
-def test_reset_options_take_the_place_of_a_count(in_a_file):
+@pytest.mark.parametrize("encoding", [None, "utf-8", "utf-8-sig", "utf-16"])
+def test_reset_options_take_the_place_of_a_count(encoding):
     text = json.dumps([{"day": 5}, {"day": 3}])
-    Path("days.json").write_text(text)
-    options = ["--reset-options", "days.json" if in_a_file else text]
+    Path("days.json").write_text(text, encoding)
+    options = ["--reset-options", "days.json" if encoding else text]
     rows = played("--policies", "shop.py:one", *DAYS, *options)
     assert returns(rows) == [10, 6] and json.loads(rows[1]["options"]) == {"day": 3}
 
@@ -122,7 +113,7 @@ def test_a_policy_scores_as_it_does_in_a_plain_loop(script, quick):
 def test_drawn_actions_differ_from_the_best_and_repeat():
     ppo.train(small(ppo, run_dir="run"))
     flags = ["--policies", "run", "random", "--episodes", 4]
-    best, drawn = played(*flags), played(*flags, "--sample")
+    best, drawn = played(*flags, "--no-sample"), played(*flags, "--sample")
     assert returns(best, "run") != returns(drawn, "run") and played(*flags, "--sample") == drawn
 
 
@@ -187,7 +178,7 @@ def test_a_comparison_gives_each_finished_run_and_each_entry(capsys):
     assert returns(rows) == expected and rows[-1]["policy"] == "ppo, seed 2"
     output = capsys.readouterr()
     seeds, middle, _ = printed_row(output.out, "ppo")
-    assert seeds == "2" and float(middle) == pytest.approx(np.mean(expected), abs=0.06)
+    assert seeds == "2 of 3" and float(middle) == pytest.approx(np.mean(expected), abs=0.06)
     assert "ppo, seed 3 is left out" in output.err
 
 
@@ -195,7 +186,7 @@ def test_a_comparison_gives_each_finished_run_and_each_entry(capsys):
     ("flags", "cause"),
     [
         (["nothing.pt"], "is not a file"),
-        (["shop.py"], "not a policy"),
+        (["shop.py"], "is no policy"),
         (["."], "holds no policy.pt"),
         (["random"], "--env-id"),
         (["nowhere:rule", *DAYS], "No module named 'nowhere'"),
@@ -225,3 +216,102 @@ def test_text_stays_text_in_a_spreadsheet():
         assert cell(text) == f"'{text}"
     for value in ("runs/1", "ppo --gamma 0.9", "3 layers", -1.5, None):
         assert cell(value) == value
+
+
+def comparison(folder, entry, prices):
+    """A folder as compare leaves it, whose runs would each score 100 times their price."""
+    runs = []
+    for seed, price in enumerate(prices):
+        runs.append({"entry": entry, "env_id": "Played/Gate-v0", "seed": seed, "folder": f"{seed}"})
+        fit(ppo, "Gate", f"{folder}/{seed}/run")
+        chances = [1.0 if action == price else 1e-9 for action in range(4)]
+        set_chances(chances, False, f"{folder}/{seed}/run/policy.pt")
+    Path(folder, "plan.json").write_text(json.dumps({"format_version": 1, "runs": runs}))
+
+
+def test_entries_of_one_name_in_two_comparisons_stay_apart(capsys):
+    comparison("old", "ppo", [1, 1])
+    comparison("new", "ppo", [3, 3])
+    rows = played("--policies", "old", "new", "--episodes", 1)
+    output = capsys.readouterr().out
+    assert printed_row(output, "old: ppo")[:2] == ["2", "1.00"]
+    assert printed_row(output, "new: ppo")[:2] == ["2", "3.00"]
+    assert len({row["policy"] for row in rows}) == 4
+
+
+def test_a_bar_or_a_newline_in_a_name_stays_in_its_cell(capsys):
+    comparison("all", "ppo | wide\nsecond line", [2])
+    capsys.readouterr()
+    (row,) = played("--policies", "all", "--episodes", 1)
+    assert row["policy"] == "ppo | wide\nsecond line, seed 0"
+    lines = capsys.readouterr().out.replace("\\|", "").splitlines()
+    assert [line.count("|") for line in lines if "|" in line] == [7, 7, 7, 5, 5, 5]
+
+
+def test_a_policy_acts_by_its_own_rule_unless_told_otherwise(capsys):
+    fit(ppo, "Gate")
+    flags = ["--policies", "run", "--episodes", 30]
+    set_chances([0.4, 0.2, 0.2, 0.2], draws=True)
+    assert set(returns(played(*flags))) == {0, 1, 2, 3}
+    assert "run draws its actions" in capsys.readouterr().out
+    assert set(returns(played(*flags, "--no-sample"))) == {0}
+    set_chances([0.4, 0.2, 0.2, 0.2], draws=False)
+    assert set(returns(played(*flags))) == {0} and "draws" not in capsys.readouterr().out
+    assert set(returns(played(*flags, "--sample"))) == {0, 1, 2, 3}
+
+
+def test_held_out_settings_carry_over_and_another_env_drops_the_saved_ones():
+    own = {"fee": 5, "price": 2}
+    fit(ppo, "Stall", env_kwargs=own, eval_env_kwargs={"split": "validation"})
+    flags = ["--policies", "run", "--episodes", 1]
+    assert returns(played(*flags, "--env-kwargs", json.dumps(own))) == [15]
+    assert returns(played(*flags, "--env-kwargs", '{"price": 3}')) == [25]
+    assert returns(played(*flags, "--env-id", "Played/Stall-v0")) == [15]
+    assert returns(played(*flags, "--env-id", "Played/Coin-v0"))[0] in (0, 1)
+
+
+def test_the_best_policy_is_not_judged_unasked_on_the_data_that_chose_it(capsys):
+    fit(ppo, "Stall", eval_env_kwargs={"split": "validation"}, eval_every=16)
+    for flags in (["run/best.pt"], ["run", "run/best.pt", "--env-kwargs", '{"fee": 1}']):
+        assert "was chosen for its score on" in refusal(evaluate, capsys, "--policies", *flags)
+    for split, score in (("test", 1), ("validation", 10)):
+        kwargs = ["--env-kwargs", json.dumps({"split": split})]
+        assert set(returns(played("--policies", "run/best.pt", *kwargs))) == {score}
+    fit(ppo, "Stall", "plain", eval_every=16)
+    assert set(returns(played("--policies", "plain/best.pt"))) == {100}
+
+
+def test_episodes_that_our_own_cap_ends_are_counted_and_few_are_played(capsys):
+    rules = ["played_envs:one", "played_envs:zero"]
+    flags = ["--policies", *rules, "--env-id", "Played/Treadmill-v0", "--episodes", 5]
+    assert [row["cut"] for row in played(*flags)] == ["0"] * 5 + ["1"] * 3
+    output = capsys.readouterr().out
+    assert "zero played 3 episodes, of which 3 were cut short at 10,000 steps" in output
+    rows = played(*flags, "--max-episode-steps", 7)
+    assert returns(rows) == [1] * 5 + [7] * 5 and "cut short" not in capsys.readouterr().out
+
+
+def test_a_policy_is_not_played_against_other_bounds(capsys):
+    fit(ppo, "Knob")
+    assert "bounds" in refusal(evaluate, capsys, "--policies", "run", "--env-kwargs", '{"top": 9}')
+
+
+def test_a_secret_in_an_older_run_is_not_shown(capsys):
+    fit(ppo, "Stall")
+    saved = read("run/policy.pt")
+    saved["args"]["env_kwargs"] = {"feed": {"API_KEY": "hunter2"}, "fee": 1}
+    torch.save(saved, "run/policy.pt")
+    assert returns(played("--policies", "run", "--episodes", 1)) == [99]
+    assert "hunter2" not in "".join(capsys.readouterr()) + Path("out/episodes.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("env", "by"), [("Gate", "action_masks"), ("Gate", "method"), ("NativeGate", "action_mask")]
+)
+def test_a_mask_is_obeyed_or_the_play_is_refused(env, by, capsys):
+    fit(ppo, env, env_kwargs={"mask": [1, 1, 0, 0], "by": by})
+    set_chances([0.1, 0.2, 0.3, 0.4], draws=False)
+    assert set(returns(played("--policies", "run", "played_envs:one"))) == {1}
+    assert "mask forbids" in refusal(evaluate, capsys, "--policies", "played_envs:three", "run")
+    unmasked = ["--policies", "run", "--env-kwargs", '{"mask": null}']
+    assert by == "method" or "needs the env's action_mask" in refusal(evaluate, capsys, *unmasked)

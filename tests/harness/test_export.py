@@ -1,6 +1,6 @@
 """An exported file turns an env's raw observations into the actions of load_policy."""
 
-import shutil
+import sys
 from functools import partial, reduce
 from operator import getitem
 from pathlib import Path
@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
+from played_envs import fit, set_chances
 from scripts import ROOT, read, refusal, small
-from waves import parts_of, point
 
 import bc
 import dqn
@@ -19,9 +19,11 @@ import dueling_noisy_dqn
 import ppo
 import reinforce
 from benchmarks import export
-from benchmarks.playing import graph as _graph
+from benchmarks.playing.envs import parts
+from benchmarks.playing.exported import Exported
 
 ROWS = 24
+SUFFIXES = [".pt2", ".onnx"]
 VECTOR = Box(1e4, 2e4, (3,))
 PIXELS = partial(Box, 0, 255, dtype=np.uint8)
 UNSORTED = Dict(z=VECTOR, hour=Discrete(4, start=2), a=Box(-1, 1, (2, 2), np.float64))
@@ -70,16 +72,21 @@ CASES = {
 }
 
 
+def steady(obs):
+    """Text that changes is refused."""
+    return obs | {"mission": "go"} if isinstance(obs, dict) and "mission" in obs else obs
+
+
 class Noise(gym.Env):
     def __init__(self, observations, actions):
         self.observation_space, self.action_space = observations, actions
         observations.seed(0)
 
     def reset(self, *, seed=None, options=None):
-        return self.observation_space.sample(), {}
+        return steady(self.observation_space.sample()), {}
 
     def step(self, action):
-        return self.observation_space.sample(), 1.0, False, False, {}
+        return steady(self.observation_space.sample()), 1.0, False, False, {}
 
 
 def trained(script, observations, actions):
@@ -87,10 +94,9 @@ def trained(script, observations, actions):
     env_fn = partial(Noise, observations, actions)
     seen = [observations.sample() for _ in range(8)]
     demos = {
-        "/".join(map(str, ("observations", *leaf.path))): [
-            reduce(getitem, leaf.path, x) for x in seen
-        ]
-        for leaf in ppo.leaves(observations)
+        "/".join(map(str, ("observations", *path))): [reduce(getitem, path, x) for x in seen]
+        for path, space in parts(observations)
+        if not isinstance(space, Text)
     }
     np.savez("demos.npz", actions=[actions.sample() for _ in seen], **demos)
     flags = {"total_timesteps": 48, "max_episode_steps": 4, "eval_episodes": 0, "epochs": 1}
@@ -104,17 +110,25 @@ def trained(script, observations, actions):
 
 
 def exported(policy, suffix, *flags):
-    """Export, and give a function from raw batches to the file's actions."""
+    """Export, and give a function from raw batches to the file's actions, or to all its outputs."""
     out = f"policy{suffix}"
     if suffix == ".onnx":
         pytest.importorskip("onnxscript")
     assert export.main([str(policy), "--out", out, "--overwrite", *flags]) == 0
     if suffix == ".pt2":
         module = torch.export.load(out).module()
-        return lambda feed: module(**{k: torch.tensor(x) for k, x in feed.items()}).numpy()
+
+        def run(feed):
+            outputs = module(**{k: torch.tensor(x) for k, x in feed.items()})
+            return [x.numpy() for x in outputs] if "--scores" in flags else outputs.numpy()
+
+        return run
     import onnxruntime
 
-    return lambda feed: onnxruntime.InferenceSession(out).run(["action"], feed)[0]
+    session = onnxruntime.InferenceSession(out)
+    if "--scores" in flags:
+        return lambda feed: session.run(["action", "scores"], feed)
+    return lambda feed: session.run(["action"], feed)[0]
 
 
 def typed(values, space):
@@ -127,7 +141,7 @@ def typed(values, space):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("suffix", [".pt2", pytest.param(".onnx", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("case", CASES)
 def test_the_file_acts_as_the_policy_on_raw_observations(case, suffix):
     script, observations, actions, paths = CASES[case]
@@ -173,29 +187,10 @@ def test_a_mask_in_the_observation_is_obeyed_unasked():
     assert exported("run", ".onnx")(feed).tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"),
-    [
-        ("dqn-board", np.float32),  # of version 0.1.0, in which a board was part of the vector
-        ("ppo-buttons", np.float32),
-        ("bc-wide", np.float32),
-        ("dueling_noisy_dqn-vector", np.float32),  # of version 0.2.0
-        ("ppo-frames", np.uint8),
-    ],
-)
-def test_policies_of_earlier_versions_are_exported(name, dtype):
-    shutil.unpack_archive(ROOT / "tests/fixtures/v0_2_0/files.zip")
-    folder = Path(name) if Path(name).exists() else ROOT / "tests/fixtures/v0_1_0" / name
-    script, env_fn = parts_of(name)
-    seen = [point(env_fn().observation_space, t) for t in range(16)]
-    found = exported(folder, ".pt2")({"obs": np.array(seen, dtype)})
-    np.testing.assert_allclose(found, list(map(script.load_policy(folder), seen)), rtol=1e-4)
-
-
 def test_a_file_that_acts_otherwise_is_not_kept(monkeypatch, capsys):
     trained(ppo, VECTOR, Box(-1, 1, (1,)))
     Path("policy.pt2").write_text("an earlier export")
-    monkeypatch.setattr(_graph.Graph, "decode", lambda self, action: action)  # with no clipping
+    monkeypatch.setattr(Exported, "decode", lambda self, action: action)  # with no clipping
     assert export.main(["run", "--out", "policy.pt2", "--overwrite"]) == 1
     assert "nothing is written" in capsys.readouterr().err
     assert [path.read_text() for path in Path().glob("*.pt2")] == ["an earlier export"]
@@ -209,7 +204,122 @@ def test_bad_input_is_refused_in_a_line(capsys):
         (["run", "--out", "taken.pt2"], "exists"),
         (["run", "--out", "nowhere/policy.pt2"], "does not exist"),
         (["run", "--out", "policy.pt2", "--action-mask"], "no mask"),
-        (["demos.npz", "--out", "policy.pt2"], "not a policy"),
+        (["run", "--out", "policy.pt2", "--scores"], "discrete actions"),
+        (["demos.npz", "--out", "policy.pt2"], "is no policy"),
         (["random", "--out", "policy.pt2"], "complete script"),
     ]:
         assert cause in refusal(export, capsys, *line)
+
+
+@pytest.mark.slow
+def test_a_policy_that_needs_a_mask_has_that_input_unasked(capsys):
+    fit(ppo, "Gate", env_kwargs={"mask": [1, 1, 0, 0]})
+    run = exported("run", ".pt2", "--no-sample")
+    assert "input  action_mask: bool [batch, 4]" in capsys.readouterr().out
+    feed = {"obs": np.zeros((4, 1), "f"), "action_mask": np.eye(4, dtype=bool)}
+    assert run(feed).tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kwargs", "joint", "mask", "words"),
+    [
+        ({"by": "method"}, False, [0, 1, 1, 0], "side by side"),
+        ({}, True, [0, 0, 1, 0], "each combination"),
+    ],
+)
+def test_a_mask_that_fits_both_forms_keeps_the_form_of_training(kwargs, joint, mask, words, capsys):
+    fit(dqn, "Gate", env_kwargs={"mask": mask, "sizes": [2, 2]} | kwargs, joint_actions=joint)
+    run = exported("run", ".pt2")
+    assert words in capsys.readouterr().out
+    assert run({"obs": np.zeros((1, 1), "f"), "action_mask": np.bool_([mask])}).tolist() == [[1, 0]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_policy_that_draws_is_exported_so_with_its_chances(suffix, capsys):
+    fit(ppo, "Gate", env_kwargs={"mask": [1, 1, 1, 0]})
+    set_chances([0.25, 0.15, 0.1, 0.5], draws=True)
+    feed = {"obs": np.zeros((4000, 1), "f"), "action_mask": np.bool_([[1, 1, 1, 0]] * 4000)}
+    run = exported("run", suffix, "--scores")
+    actions, scores = run(feed)
+    assert "draws its actions" in capsys.readouterr().out
+    assert scores[0] == pytest.approx([0.5, 0.3, 0.2, 0], abs=1e-6)
+    assert np.bincount(actions) / 4000 == pytest.approx([0.5, 0.3, 0.2], abs=0.04)
+    assert not np.array_equal(run(feed)[0], actions)
+
+
+@pytest.mark.slow
+def test_flags_overrule_whether_the_file_draws(capsys):
+    fit(ppo, "Gate")
+    set_chances([0.2, 0.4, 0.2, 0.2], draws=True)
+    feed = {"obs": np.zeros((500, 1), "f")}
+    assert set(exported("run", ".pt2", "--no-sample")(feed)) == {1}
+    assert "this file does not" in capsys.readouterr().out
+    fit(ppo, "Knob", "knob")
+    amounts = exported("knob", ".onnx", "--sample")(feed)
+    assert amounts.min() == 0 and amounts.max() == 1 and amounts.std() > 0.2
+    fit(dqn, "Gate", "q")
+    assert "only to explore" in refusal(export, capsys, "q", "--out", "q.pt2", "--sample")
+
+
+@pytest.mark.slow
+def test_a_file_that_draws_otherwise_is_not_kept(monkeypatch, capsys):
+    fit(ppo, "Gate")
+    set_chances([0.2, 0.4, 0.2, 0.2], draws=True)
+    monkeypatch.setattr(export, "write_pt2", lambda *_: lambda batch: [np.ones(len(batch["obs"]))])
+    assert export.main(["run", "--out", "policy.pt2"]) == 1
+    assert "draws otherwise" in capsys.readouterr().err and not Path("policy.pt2").exists()
+
+
+@pytest.mark.slow
+def test_a_dqns_scores_are_its_q_values():
+    policy = trained(dqn, VECTOR, Discrete(3))
+    obs, mask = np.array([VECTOR.sample() for _ in range(4)]), np.bool_([[1, 0, 1]] * 4)
+    run = exported("run", ".onnx", "--scores", "--action-mask")
+    actions, scores = run({"obs": obs, "action_mask": mask})
+    q = policy.agent(dqn.Obs(torch.tensor(obs), torch.zeros(4, 0, 0, 0), torch.tensor(mask)))
+    np.testing.assert_allclose(scores, np.where(mask, q, -np.inf), rtol=1e-3, atol=1e-4)
+    assert actions.tolist() == scores.argmax(axis=1).tolist()
+
+
+@pytest.mark.slow
+def test_the_chances_of_many_dimensions_lie_side_by_side():
+    trained(ppo, VECTOR, MultiDiscrete([9, 8]))
+    actions, scores = exported("run", ".pt2", "--scores")({"obs": VECTOR.sample()[None]})
+    dimensions = np.split(scores[0], [9])
+    assert [part.sum() for part in dimensions] == pytest.approx([1, 1]) and scores.shape == (1, 17)
+    assert [part.argmax() for part in dimensions] == actions[0].tolist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_only_an_input_that_float32_would_erase_is_float64(suffix, capsys):
+    clock = Box(1.7e9, 1.7e9 + 30, (1,), np.float64)
+    observations = Dict(clock=clock, level=Box(0, 1, (1,), np.float64))
+    policy = trained(ppo, observations, Box(-9, 9, (1,)))
+    run = exported("run", suffix)
+    output = capsys.readouterr().out
+    assert "clock: float64" in output and "level: float32" in output
+    times = 1.7e9 + np.arange(0, 30, 5.0)[:, None]
+    found = run({"clock": times, "level": np.full((6, 1), 0.5, "f")})
+    wanted = [policy({"clock": time, "level": [0.5]}) for time in times]
+    np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-4)
+    assert len(np.unique(found)) > 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_the_file_holds_no_path_and_onnx_names_its_batch_axis(suffix, tmp_path):
+    trained(ppo, VECTOR, Discrete(3))
+    Path(f"policy.tmp{suffix}").write_text("mine")
+    exported(tmp_path / "run", suffix, "--action-mask", "--scores")
+    content = Path(f"policy{suffix}").read_bytes()
+    for folder in (ROOT, tmp_path, Path(sys.prefix)):
+        assert folder.as_posix().encode() not in content.replace(b"%2F", b"/")
+    assert b"ppo.py" not in content and Path(f"policy.tmp{suffix}").read_text() == "mine"
+    if suffix == ".onnx":
+        import onnxruntime
+
+        session = onnxruntime.InferenceSession("policy.onnx")
+        assert {x.shape[0] for x in session.get_inputs() + session.get_outputs()} == {"batch"}

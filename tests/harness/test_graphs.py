@@ -1,6 +1,8 @@
 """benchmarks.graphs: a replayed gradient step equals the eager one."""
 
+from contextlib import nullcontext
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from toy_envs import Shows
 
 import dqn
 from benchmarks import gpu, graphs
+from benchmarks.speed import cuda_graphs
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA device")
 
@@ -42,10 +45,35 @@ def test_cuda_graphs_train_as_eager_steps_do(script, kind, monkeypatch):
         return weights(script.train(small(script, **flags), partial(Pays, space)))
 
     start, eager = train(learning_rate=1e-20), train(learning_rate=1e-4)
-    with graphs.graphed(script) as step:
+    with cuda_graphs.graphed(script) as step:
         replayed = train(learning_rate=1e-4)
-    assert 0 < len(step.recordings) < 6
+    assert 0 < len(step.graphs) < 6
     assert (replayed - eager).norm() < 1e-3 * (eager - start).norm()
+
+
+class OnTheCpu(cuda_graphs.Graph):
+    """Stands in for a CUDA graph: each replay takes the step on the tensors that were recorded."""
+
+    def __init__(self, step, arguments, pool):
+        super().__init__(lambda *_: None, arguments, pool)
+
+        def replay():
+            self.result = step(*self.arguments)
+
+        self.graph = SimpleNamespace(replay=replay, pool=lambda: None)
+
+
+@over(["dqn", "dueling_noisy_dqn", "ppo", "bc"])
+def test_a_replay_gets_each_new_batch_and_rate(script, quick, monkeypatch):
+    eager = weights(script.train(quick()))
+    monkeypatch.setattr(cuda_graphs, "Graph", OnTheCpu)
+    monkeypatch.setattr(cuda_graphs, "require", lambda *_: None)
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", object)
+    monkeypatch.setattr(torch.cuda, "graph", lambda *_: nullcontext())
+    with cuda_graphs.graphed(script) as step:
+        replayed = weights(script.train(quick()))
+    assert 0 < len(step.graphs) < 6
+    torch.testing.assert_close(replayed, eager)
 
 
 def test_graphs_refuse_what_they_cannot_speed_up(capsys):

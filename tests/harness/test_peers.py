@@ -5,6 +5,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from scripts import ROOT, python
 
 from benchmarks import peers, shares
 from benchmarks.base.script import import_script
@@ -74,6 +75,19 @@ def test_each_library_gets_its_task_and_the_processor_is_named(monkeypatch, tmp_
     assert [task["algorithm"] for task in tasks if task["lander"]] == ["ppo"] * 10
     name = json.loads((tmp_path / "results/peers.json").read_text())["processor"]
     assert name and f"processor: {name}" in capsys.readouterr().out
+
+
+@linux
+def test_the_default_file_never_replaces_one_of_the_users(monkeypatch, tmp_path, capsys):
+    pytest.importorskip("stable_baselines3")
+    figures = dict.fromkeys(["rate", "peak_mb", "score"], 1)
+    monkeypatch.setattr(peers, "run_once", lambda *_: figures)
+    flags = ["--measures", "ppo-work"]
+    assert peers.main(flags) == peers.main(flags) == 0
+    path = tmp_path / "results/peers.json"
+    path.write_text("my own notes")
+    assert peers.main(flags) == 2 and path.read_text() == "my own notes"
+    assert peers.main([*flags, "--out", str(path)]) == 0 and "ppo-work" in path.read_text()
 
 
 def race(runner, task, capsys):
@@ -160,3 +174,18 @@ def test_shares_cover_each_part_of_the_loop(capsys):
 def test_shares_refuse_a_script_that_they_cannot_time(name, capsys):
     assert shares.main(["--algos", name]) == 2
     assert "complete script" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_throughput_tests_end_with_one_narrow_table_and_save_it(tmp_path):
+    pytest.importorskip("pytest_benchmark")
+    out = tmp_path / "throughput.json"
+    flags = ["-k", "test_update and vectors and (ppo or bc)", "--benchmark-max-time", "0.01"]
+    done = python("-m", "pytest", "benchmarks", "-q", *flags, "--out", out, cwd=ROOT)
+    lines = done.stdout.splitlines()
+    saved = json.loads(out.read_text())
+    assert [case["work"] for case in saved["cases"]] == ["ppo update", "bc update"]
+    assert saved["processor"] in done.stdout and max(map(len, lines)) <= 80
+    row = [cell.strip() for cell in lines[-2].split("|")[1:-1]]
+    assert row[:4] == ["bc update", "vectors", "64", f"{saved['cases'][1]['cpu']:,.0f}"]
+    assert (row[4] == "no GPU") == (saved["gpu"] is None) and "Median" not in done.stdout

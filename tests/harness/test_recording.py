@@ -1,5 +1,6 @@
 """The record command: demonstrations and videos from a saved policy."""
 
+import json
 import tracemalloc
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,8 @@ import pytest
 import torch
 from awkward_envs import LENGTH, WHOLE, Strict, brief, fit
 from gymnasium.spaces import MultiBinary
+from played_envs import fit as fit_in
+from played_envs import set_chances
 from scripts import ALL, over, refusal, small
 
 import bc
@@ -22,11 +25,10 @@ from minimal import dqn as minimal_dqn
 @over(ALL)
 def test_record_takes_any_scripts_policy(script, quick):
     result = script.train(quick())
-    assert (
-        record.main([str(result.run_dir / "policy.pt"), "--episodes", "3", "--out", "out.npz"]) == 0
-    )
+    flags = ["--episodes", "3", "--out", "out.npz", "--no-sample"]
+    assert record.main([str(result.run_dir / "policy.pt"), *flags]) == 0
     data = np.load("out.npz")
-    assert [result.policy(obs) for obs in data["observations"]] == data["actions"].tolist()
+    assert [result.policy(x, None, True) for x in data["observations"]] == data["actions"].tolist()
     starts = np.flatnonzero(data["episode_starts"])
     assert np.diff([*starts, len(data["actions"])]).tolist() == data["episode_returns"].tolist()
     assert len(starts) == 3 and abs(data["observations"][starts]).max() <= 0.05  # as after a reset
@@ -56,7 +58,7 @@ def test_record_drops_poor_episodes_and_overwrites_nothing(capsys):
         ([policy, "--out", "all.npz"], "exists"),
         ([policy, "--out", "none.npz", "--min-return", 999], "--min-return"),
         ([policy, "--out", "none.npz", "--env-id", "Acrobot-v1"], "the env"),
-        (["all.npz", "--out", "none.npz"], "not a policy"),
+        (["all.npz", "--out", "none.npz"], "is no policy"),
     ]:
         assert cause in refusal(record, capsys, *line)
     assert not Path("none.npz").exists()
@@ -117,8 +119,7 @@ def wide_policy():
 
 @pytest.mark.slow
 def test_record_holds_its_data_once(wide_policy, capsys):
-    for name in ("ppo", "dqn"):
-        import_script(name)
+    import_script("ppo")
     tracemalloc.start()
     try:
         assert record.main([wide_policy, "--episodes", "1"]) == 0
@@ -173,7 +174,7 @@ def test_a_rule_is_recorded_with_what_it_saw_and_chose():
     assert bc.train(small(bc, demos="demos.npz", env_id="Dial-v0")).eval_returns == [3, 3]
 
 
-def test_a_policy_is_recorded_in_its_training_env_with_the_actions_that_it_chose(capsys):
+def test_a_policy_is_recorded_in_its_training_env_with_the_actions_that_it_chose():
     settings = {"env_kwargs": {"start": 1}, "eval_env_kwargs": {"start": 5}}
     policy = ppo.train(small(ppo, env_id="Dial-v0", run_dir="run", **settings)).policy
     assert record.main(["run", "--episodes", "1"]) == 0
@@ -181,13 +182,86 @@ def test_a_policy_is_recorded_in_its_training_env_with_the_actions_that_it_chose
     assert demos["observations"].tolist() == [[1], [2], [3]]
     assert np.array_equal(demos["actions"], list(map(policy, demos["observations"])))
     assert record.main(["run", "--env-kwargs", '{"fee": 1}', "--overwrite"]) == 0
-    assert "trained with ['start']" in capsys.readouterr().err
+    assert np.load("demos.npz")["observations"][0] == 1
 
 
 def test_a_minimal_scripts_weights_are_recorded_in_the_envs_own_terms():
-    flags = {"total_timesteps": 0, "eval_episodes": 0, "run_dir": "run"}
+    flags = {"total_timesteps": 32, "eval_episodes": 0, "run_dir": "run"}
     agent = minimal_dqn.train(minimal_dqn.Args(env_id="FrozenLake-v1", **flags))
     assert record.main(["run/weights.pt"]) == 0
     demos = np.load("demos.npz")
     best = agent(torch.eye(16)).argmax(dim=1).numpy()
     assert np.array_equal(demos["actions"], best[demos["observations"]])
+
+
+def recorded(*flags):
+    assert record.main([*map(str, flags), "--overwrite"]) == 0
+    with np.load("demos.npz") as arrays:
+        return dict(arrays)
+
+
+gym.register("LongDial-v0", Dial, max_episode_steps=5)
+
+
+def test_another_env_keeps_neither_the_old_time_limit_nor_the_old_arguments():
+    ppo.train(
+        small(ppo, env_id="Dial-v0", run_dir="run", max_episode_steps=2, env_kwargs={"start": 3})
+    )
+    flags = ["run", "--episodes", 1]
+    assert recorded(*flags)["observations"].ravel().tolist() == [3, 4]
+    other = recorded(*flags, "--env-id", "LongDial-v0")
+    assert other["observations"].ravel().tolist() == [0, 1, 2, 3, 4]
+    assert len(recorded(*flags, "--max-episode-steps", 4)["actions"]) == 4
+
+
+def test_a_policy_is_recorded_by_its_own_rule_and_never_against_other_bounds(capsys):
+    fit_in(ppo, "Gate")
+    set_chances([0.4, 0.2, 0.2, 0.2], draws=True)
+    assert set(recorded("run", "--episodes", 30)["actions"]) == {0, 1, 2, 3}
+    assert set(recorded("run", "--no-sample")["actions"]) == {0}
+    fit_in(ppo, "Knob", "knob")
+    flags = ["knob", "--out", "knob.npz", "--env-kwargs", '{"top": 9}']
+    assert "bounds" in refusal(record, capsys, *flags)
+
+
+def test_episodes_that_our_own_cap_ends_are_counted(capsys):
+    recorded("played_envs:zero", "--env-id", "Played/Treadmill-v0", "--episodes", 1)
+    assert "1 were cut short" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "flags", "stored"),
+    [
+        ({"mask": [0, 1, 1, 0], "by": "action_masks"}, [], [0, 1, 1, 0]),
+        ({"mask": [0, 1, 1, 0, 1], "sizes": [2, 3], "by": "method"}, [], [0, 1, 1, 0, 1]),
+        ({"mask": [0, 1, 0, 0, 0, 1], "sizes": [2, 3]}, [], [0, 1, 0, 0, 0, 1]),
+        (
+            {"mask": [1, 0, 1, 1], "sizes": [2, 2], "by": "method"},
+            ["--joint-actions"],
+            [1, 1, 0, 0],
+        ),
+    ],
+    ids=["discrete", "side by side", "joint", "fits both forms"],
+)
+def test_bc_reads_the_recorded_masks_as_the_env_meant_them(kwargs, flags, stored, capsys):
+    env = ["--env-id", "Played/Gate-v0", "--env-kwargs", json.dumps(kwargs)]
+    demos = recorded("random", *env)
+    assert demos["action_masks"].tolist() == [stored] * 10
+    assert ("--joint-actions" in capsys.readouterr().out) == bool(flags)
+    clone = ["--demos", "demos.npz", "--epochs", "1", "--eval-episodes", "1", *env]
+    assert not flags or "--joint-actions" in refusal(bc, capsys, *clone)
+    assert bc.main([*clone, *flags, "--run-dir", "clone"]) == 0
+    assert bc.load_policy("clone").needs_mask
+
+
+def test_a_minimal_policy_takes_no_masks_so_none_are_stored():
+    flags = {"total_timesteps": 32, "eval_episodes": 0, "run_dir": "run"}
+    minimal_dqn.train(minimal_dqn.Args(env_id="Taxi-v4", **flags))
+    assert "action_masks" not in recorded("run", "--episodes", 1)
+
+
+def test_no_file_but_the_named_ones_is_touched():
+    Path("demos.tmp.npz").write_text("mine")
+    recorded("random", "--env-id", "Played/Coin-v0")
+    assert sorted(path.name for path in Path().iterdir()) == ["demos.npz", "demos.tmp.npz"]
+    assert Path("demos.tmp.npz").read_text() == "mine"

@@ -1,0 +1,69 @@
+"""The loop that plays an episode, and the policy that plays at random. It imports no torch."""
+
+import copy
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from ..base.files import Json
+from .envs import seed_globals
+from .masks import Actions, mask_finder
+
+Act = Callable[[Any, Any], Any]  # from an observation, and the mask beside it or None, to an action
+
+
+class Step(NamedTuple):
+    obs: Any
+    mask: Any
+    action: Any
+    reward: float
+    next_obs: Any
+    terminated: bool
+    truncated: bool
+    info: Json
+
+
+def play(env: gym.Env, act: Act, seed: int | None, options: Json | None = None) -> Iterator[Step]:
+    """The steps of one episode. They hold copies, as envs reuse arrays and change their actions."""
+    if seed is not None:
+        seed_globals(seed)
+    obs, info = env.reset(seed=seed, options=copy.deepcopy(options))
+    obs = copy.deepcopy(obs)
+    find_mask = mask_finder(env)
+    terminated = truncated = False
+    while not (terminated or truncated):
+        mask = copy.deepcopy(find_mask(info))
+        action = act(obs, mask)
+        next_obs, paid, terminated, truncated, info = env.step(copy.copy(action))
+        next_obs = copy.deepcopy(next_obs)
+        reward = float(np.asarray(paid).item())
+        yield Step(obs, mask, action, reward, next_obs, bool(terminated), bool(truncated), info)
+        obs = next_obs
+
+
+def cut_short(env: gym.Env, last: Step, length: int) -> bool:
+    """Whether the scripts' own cap ended this episode, in an env that declares no time limit."""
+    capped = type(env).__name__ == "StepCap" and length >= vars(env)["_max_episode_steps"]
+    return capped and not last.terminated
+
+
+def at_random(space: gym.Space, seed: int, joint: bool = False) -> Act:
+    """The policy that draws uniformly among the legal actions."""
+    space = copy.deepcopy(space)  # many envs share one space, or replace it at a reset
+    # With the env's own seed it would draw the env's numbers, and so could guess them.
+    space.seed(int(np.random.default_rng([seed, 1]).integers(2**31)))
+    actions = Actions(space, joint)
+    return lambda obs, mask: actions.draw(actions.legal(obs, mask))
+
+
+def random_episode(env: gym.Env, seed: int, joint: bool = False) -> Iterator[Step]:
+    """One episode of random play, which the seed decides."""
+    return play(env, at_random(env.action_space, seed, joint), seed)
+
+
+def endless_play(env: gym.Env, joint: bool = False) -> Iterator[Step]:
+    for seed in itertools.count(100):
+        yield from random_episode(env, seed, joint)
