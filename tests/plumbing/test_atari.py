@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from awkward_envs import brief, random_demos
 from gymnasium.spaces import Box, Discrete
-from scripts import EACH_FAMILY, EACH_LEARNER_LOOP, over, small, spy
+from scripts import EACH_FAMILY, EACH_LEARNER_LOOP, over, small
 
 import bc
 
@@ -48,12 +48,16 @@ def test_training_aids_stay_out_of_evaluations_and_threads_are_bound(script, mon
 
 @over(EACH_LEARNER_LOOP)
 def test_no_played_step_is_dropped_at_a_lost_life(script, monkeypatch):
-    steps = spy(monkeypatch, ale_py.AtariVectorEnv, "step")
+    def serve_and_stand_still(envs, actions):  # which loses a life in about 25 steps
+        answers.append(step(envs, np.ones_like(actions)))
+        return answers[-1]
+
+    step, answers = ale_py.AtariVectorEnv.step, []
+    monkeypatch.setattr(ale_py.AtariVectorEnv, "step", serve_and_stand_still)
     game = {"env_id": "ale_py:ALE/Breakout-v5", "max_episode_steps": 999}
     options = {"life_loss_info": True} | TINY_FRAMES
     flags = {"num_envs": 1, "total_timesteps": 80, "eval_episodes": 0}
     result = script.train(brief(script, env_kwargs=options, **game, **flags))
-    answers = [answer for _, answer in steps]
     assert any(terminated[0] for _, _, terminated, _, _ in answers[:-1])
     assert all(info["lives"][0] > 0 for *_, info in answers)  # so no step was a reset
-    assert result.steps == len(steps)
+    assert result.steps == len(answers)

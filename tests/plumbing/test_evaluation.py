@@ -136,15 +136,14 @@ def test_sample_draws_in_every_evaluation_and_changes_no_training(script):
 @pytest.mark.slow
 @over(EACH_FAMILY)
 def test_episodes_that_our_own_cap_cuts_are_counted_and_end_the_evaluation(script, capsys):
-    class Slog(Paid):
+    class Slog(Shifts):
         """Declares no time limit. Only its first episode ends."""
 
         def over(self):
-            self.ended_once = getattr(self, "ended_once", 0) + (self.t == LENGTH)
-            return self.ended_once == 1
+            return self.wage == 1 and super().over()
 
     result = fit(script, Slog, max_episode_steps=None, eval_episodes=20, sample=True, run_dir="run")
-    assert result.eval_returns == [LENGTH, 10_000, 10_000, 10_000]
+    assert result.eval_returns == [LENGTH, 2 * 10_000, 3 * 10_000, 4 * 10_000]
     assert read_json("run/result.json")["eval_episodes_cut"] == 3
     assert "--max-episode-steps" in capsys.readouterr().out
 

@@ -102,22 +102,37 @@ def test_a_mask_that_fits_no_form_is_refused(script, form):
         fit(script, REFUSED[form])
 
 
+class Twins(Paid):
+    """Allows (0, 0) and (1, 1). Read side by side, its mask would allow only (0, 1)."""
+
+    action_space = MultiDiscrete([2, 2])
+
+    def __init__(self, by="info"):
+        self.by = by
+
+    def action_masks(self):
+        return np.array([True, False, False, True])
+
+    def info(self):
+        return {"action_mask": self.action_masks()} if self.by == "info" else {}
+
+    def reward(self, action):
+        assert action[0] == action[1], f"{action} is forbidden"
+        return 1.0
+
+
 @over(EACH_FAMILY)
 def test_a_mask_that_fits_two_forms_is_not_guessed_at(script):
-    class Twins(Paid):
-        action_space = MultiDiscrete([2, 2])
-
-        def info(self):
-            return {"action_mask": np.array([True, False, False, True])}
-
-        def reward(self, action):
-            assert action[0] == action[1]  # read side by side, the mask would allow only (0, 1)
-            return 1.0
-
     with pytest.raises(script.InputError, match="--joint-actions"):
         fit(script, Twins)
-    result = fit(script, Twins, joint_actions=True)
-    assert result.eval_returns == script.play(script.Args(evaluate=result.run_dir), Twins) == WHOLE
+
+
+@over(EACH_LEARNER_FAMILY)
+@pytest.mark.parametrize("by", ["info", "method"])
+def test_joint_actions_settles_a_mask_that_fits_two_forms(script, by):
+    result = fit(script, partial(Twins, by), joint_actions=True)
+    again = script.play(script.Args(evaluate=result.run_dir), partial(Twins, by))
+    assert result.eval_returns == again == WHOLE
 
 
 class MaskedVector(gym.vector.SyncVectorEnv):
