@@ -1,6 +1,8 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["torch>=2.11,<3", "numpy~=2.0", "gymnasium~=1.4", "tyro>=1.0.16,<2", "filelock"]
+# dependencies = [
+#     "torch>=2.11,<3", "numpy>=2,<3", "gymnasium>=1.4,<2", "tyro>=1.0.16,<2", "filelock>=3.16"
+# ]
 # ///
 """Behavioural cloning (Pomerleau, 1991, https://doi.org/10.1162/neco.1991.3.1.88).
 
@@ -352,8 +354,8 @@ def refusing(message: str, kind: type[Exception] = InputError) -> Iterator[None]
     try:
         yield
     except Exception as error:
-        cause = " ".join(str(error.__context__ or error).split())  # torch hides a full disk
-        raise kind(f"{message}: {cause[:200]}") from error
+        cause = error if isinstance(error, OSError) else error.__context__ or error  # a full disk
+        raise kind(f"{message}: {' '.join(str(cause).split())[:200]}") from error
 
 
 # --- Network parts --------------------------------------------------------------------------------
@@ -632,7 +634,8 @@ class Spaces:
 
     def legal(self, masks: Any, rows: int = 0) -> Any:
         """One mask in any of its forms, or the flat masks of several rows, as bools [rows, A]."""
-        sizes, per_dimension = self.action.sizes, isinstance(masks, tuple)
+        sizes, joint_first = self.action.sizes, self.record.get("joint")
+        per_dimension = isinstance(masks, tuple) and (not joint_first or np.ndim(masks[0]))
         if not rows and len(sizes) > 1 and len(masks) > 1 and np.ndim(masks[0]):
             shapes = tuple(map(len, masks)), (len(masks), *np.shape(masks[0]))
             require(sizes in shapes, f"a mask needs parts of the lengths {sizes}, or that shape")
@@ -644,7 +647,7 @@ class Spaces:
             columns = slice(None) if self.factored else self.choices + np.cumsum(sizes) - sizes
             return np.atleast_3d(entries[:, columns]).all(axis=2)
         require(sizes and joint, f"a mask of {entries.shape[1]} entries does not fit {self.action}")
-        sure = len(sizes) == 1 or self.record.get("joint") or not (apart or self.factored)
+        sure = len(sizes) == 1 or joint_first or not (apart or self.factored)
         require(sure, "give a tuple with a mask for each dimension, or train with --joint-actions")
         return entries != 0
 
@@ -778,7 +781,8 @@ class Adapter(gym.Wrapper):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self.observation_space, self.ended = gym.spaces.Text(1), False  # batched as a plain tuple
+        self.observation_space = gym.spaces.Text(1, charset="x")  # text is batched as a tuple
+        self.ended = False
         self.ask = env.has_wrapper_attr("action_masks") and env.get_wrapper_attr("action_masks")
 
     def reset(self, **options: Any) -> Any:

@@ -1,6 +1,8 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["torch>=2.11,<3", "numpy~=2.0", "gymnasium~=1.4", "tyro>=1.0.16,<2", "filelock"]
+# dependencies = [
+#     "torch>=2.11,<3", "numpy>=2,<3", "gymnasium>=1.4,<2", "tyro>=1.0.16,<2", "filelock>=3.16"
+# ]
 # ///
 """Double DQN with dueling streams (Wang et al., 2016, https://arxiv.org/abs/1511.06581) and noisy
 layers (Fortunato et al., 2018, https://arxiv.org/abs/1706.10295).
@@ -423,8 +425,8 @@ def refusing(message: str, kind: type[Exception] = InputError) -> Iterator[None]
     try:
         yield
     except Exception as error:
-        cause = " ".join(str(error.__context__ or error).split())  # torch hides a full disk
-        raise kind(f"{message}: {cause[:200]}") from error
+        cause = error if isinstance(error, OSError) else error.__context__ or error  # a full disk
+        raise kind(f"{message}: {' '.join(str(cause).split())[:200]}") from error
 
 
 # --- Network parts --------------------------------------------------------------------------------
@@ -681,7 +683,8 @@ class Spaces:
 
     def legal(self, masks: Any, rows: int = 0) -> Any:
         """One mask in any of its forms, or the flat masks of several rows, as bools [rows, A]."""
-        sizes, per_dimension = self.action.sizes, isinstance(masks, tuple)
+        sizes, joint_first = self.action.sizes, self.record.get("joint")
+        per_dimension = isinstance(masks, tuple) and (not joint_first or np.ndim(masks[0]))
         if not rows and len(sizes) > 1 and len(masks) > 1 and np.ndim(masks[0]):
             shapes = tuple(map(len, masks)), (len(masks), *np.shape(masks[0]))
             require(sizes in shapes, f"a mask needs parts of the lengths {sizes}, or that shape")
@@ -692,7 +695,7 @@ class Spaces:
         if apart and (per_dimension or not joint):  # the dimensions' masks, side by side
             return entries[:, self.choices + np.cumsum(sizes) - sizes].all(axis=2)
         require(sizes and joint, f"a mask of {entries.shape[1]} entries does not fit {self.action}")
-        sure = len(sizes) == 1 or self.record.get("joint") or not apart
+        sure = len(sizes) == 1 or joint_first or not apart
         require(sure, "give a tuple with a mask for each dimension, or train with --joint-actions")
         return entries != 0
 
@@ -818,7 +821,8 @@ class Adapter(gym.Wrapper):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self.observation_space, self.ended = gym.spaces.Text(1), False  # batched as a plain tuple
+        self.observation_space = gym.spaces.Text(1, charset="x")  # text is batched as a tuple
+        self.ended = False
         self.ask = env.has_wrapper_attr("action_masks") and env.get_wrapper_attr("action_masks")
 
     def reset(self, **options: Any) -> Any:
@@ -1387,9 +1391,7 @@ class Run:
         returns, _ = self.evaluate(2, args.sample)
         score = float(np.mean(returns))
         self.show(f"step {self.state.steps:,} | evaluation {score:.6g}", last=True)
-        if self.best is None or score >= self.best:
-            if not self.kept:  # a folder with a best.pt is taken, so it must be able to go on
-                self.save()
+        if self.kept and (self.best is None or score >= self.best):
             save(path, self.policy_file() | {"eval_return": score, "steps": self.state.steps})
             self.best = score
         return returns

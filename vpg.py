@@ -1,6 +1,8 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["torch>=2.11,<3", "numpy~=2.0", "gymnasium~=1.4", "tyro>=1.0.16,<2", "filelock"]
+# dependencies = [
+#     "torch>=2.11,<3", "numpy>=2,<3", "gymnasium>=1.4,<2", "tyro>=1.0.16,<2", "filelock>=3.16"
+# ]
 # ///
 """Vanilla policy gradient with GAE (Schulman et al., 2015, https://arxiv.org/abs/1506.02438).
 
@@ -148,16 +150,16 @@ def collect(agent: Agent, envs: Envs, args: Args) -> Batch:
     """Play num_steps in each env with the actor alone, then value all the states at once."""
     length = args.num_steps + 1 if envs.ended.all() else args.num_steps  # one step must be real
     room = [part.new_empty(length, *part.shape) for part in envs.obs]  # fails now if too large
-    seen, features, actions, steps = [], [agent.encoder(envs.obs)], [], []
-    with torch.inference_mode():
-        for _ in range(length):
-            seen.append(envs.obs)
+    seen, features, actions, steps = [], [], [], []
+    for _ in range(length):
+        with torch.inference_mode():
+            features.append(agent.encoder(envs.obs))  # kept, as convolutions are slow to repeat
             actions.append(agent.head(agent.actor(features[-1]), envs.obs.mask, explore=True))
-            steps.append(envs.step(actions[-1]))
-            features.append(agent.encoder(envs.obs))
+        seen.append(envs.obs)
+        steps.append(envs.step(actions[-1]))
     reward, terminated, ended, real = as_tensors(steps, envs.device)  # each [T, N]
 
-    value = agent.critic(torch.stack(features))  # [T + 1, N]
+    value = agent.critic(torch.stack([*features, agent.encoder(envs.obs)]))  # [T + 1, N]
     advantage = gae(reward, value, terminated, ended, args.gamma, args.gae_lambda)
     # A critic that does far worse than none was fitted to rewards that are gone, such as a penalty
     # that is now avoided. That shows in many whole episodes, or at once if it is another run's.
@@ -192,7 +194,7 @@ def update(
     """One gradient step for the policy, then a few for the critic."""
     features = agent.encoder(batch.obs)
     log_prob, entropy = agent.head.score(agent.actor(features), batch.obs.mask, batch.action)
-    policy_loss = -(log_prob * standardize(batch.advantage)).mean()
+    policy_loss = -(log_prob * scaled_advantage(batch, agent.critic, args)).mean()
     optimizer.minimize(policy_loss - args.ent_coef * entropy, rate)
     for _ in range(args.critic_steps):  # on detached features, so the policy moves no further
         value_loss = agent.critic.loss(features.detach(), batch.returns)
@@ -201,8 +203,12 @@ def update(
     return {name: loss.detach() for name, loss in losses.items()}
 
 
-def standardize(values: Tensor) -> Tensor:
-    return (values - values.mean()) / (values.std(correction=0) + 1e-18)
+def scaled_advantage(batch: Batch, critic: Critic, args: Args) -> Tensor:
+    """Advantages [B] of size 1, or down to 0.2 as the returns grow alike and leave only noise."""
+    centred = batch.advantage - batch.advantage.mean()
+    narrowing = batch.returns.std(correction=0) / critic.returns.std  # against the run so far
+    size = narrowing.clamp(0.2, 1) if args.scale_rewards else 1
+    return centred / (batch.advantage.std(correction=0) + 1e-18) * size
 
 
 def diagnostics(agent: Agent, batch: Batch) -> Logged:
@@ -353,8 +359,8 @@ def refusing(message: str, kind: type[Exception] = InputError) -> Iterator[None]
     try:
         yield
     except Exception as error:
-        cause = " ".join(str(error.__context__ or error).split())  # torch hides a full disk
-        raise kind(f"{message}: {cause[:200]}") from error
+        cause = error if isinstance(error, OSError) else error.__context__ or error  # a full disk
+        raise kind(f"{message}: {' '.join(str(cause).split())[:200]}") from error
 
 
 # --- Network parts --------------------------------------------------------------------------------
@@ -633,7 +639,8 @@ class Spaces:
 
     def legal(self, masks: Any, rows: int = 0) -> Any:
         """One mask in any of its forms, or the flat masks of several rows, as bools [rows, A]."""
-        sizes, per_dimension = self.action.sizes, isinstance(masks, tuple)
+        sizes, joint_first = self.action.sizes, self.record.get("joint")
+        per_dimension = isinstance(masks, tuple) and (not joint_first or np.ndim(masks[0]))
         if not rows and len(sizes) > 1 and len(masks) > 1 and np.ndim(masks[0]):
             shapes = tuple(map(len, masks)), (len(masks), *np.shape(masks[0]))
             require(sizes in shapes, f"a mask needs parts of the lengths {sizes}, or that shape")
@@ -645,7 +652,7 @@ class Spaces:
             columns = slice(None) if self.factored else self.choices + np.cumsum(sizes) - sizes
             return np.atleast_3d(entries[:, columns]).all(axis=2)
         require(sizes and joint, f"a mask of {entries.shape[1]} entries does not fit {self.action}")
-        sure = len(sizes) == 1 or self.record.get("joint") or not (apart or self.factored)
+        sure = len(sizes) == 1 or joint_first or not (apart or self.factored)
         require(sure, "give a tuple with a mask for each dimension, or train with --joint-actions")
         return entries != 0
 
@@ -779,7 +786,8 @@ class Adapter(gym.Wrapper):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self.observation_space, self.ended = gym.spaces.Text(1), False  # batched as a plain tuple
+        self.observation_space = gym.spaces.Text(1, charset="x")  # text is batched as a tuple
+        self.ended = False
         self.ask = env.has_wrapper_attr("action_masks") and env.get_wrapper_attr("action_masks")
 
     def reset(self, **options: Any) -> Any:
@@ -1366,7 +1374,7 @@ class Run:
         returns, _ = self.evaluate(2, args.sample)
         score = float(np.mean(returns))
         self.show(f"step {self.state.steps:,} | evaluation {score:.6g}", last=True)
-        if self.best is None or score >= self.best:
+        if self.kept and (self.best is None or score >= self.best):
             save(path, self.policy_file() | {"eval_return": score, "steps": self.state.steps})
             self.best = score
         return returns
