@@ -95,8 +95,9 @@ def draws_alike(run: Run, module: Exported, batch: Batch) -> bool:
     """Whether the file's draws are spread like those of the policy's own network."""
     for row in range(DRAWN_ROWS):
         same = {name: values[[row] * DRAWS] for name, values in batch.items()}
-        both = [x.reshape(DRAWS, -1) for x in (run(same)[0], module.outputs(same)[0].numpy())]
-        if ks_2samp(*np.float32(both), method="asymp").pvalue.min() < 1e-9:
+        found, own = run(same)[0], module.outputs(same)[0].numpy()
+        both = [actions.reshape(DRAWS, -1).astype(np.float32) for actions in (found, own)]
+        if ks_2samp(*both, method="asymp").pvalue.min() < 1e-9:
             return False
     return True
 

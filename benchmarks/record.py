@@ -101,8 +101,8 @@ def play_all(args: Args, env: gym.Env, player: Player, setting: Setting) -> Play
         was_cut = cut_short(env, step, recording.steps - recording.starts[-1])
         if recording.end_episode(args.min_return):
             cut += was_cut
-        # Asking for the memory that all episodes will need costs nothing, and fails at once.
-        np.empty(min(recording.size * args.episodes // (episode + 1), 2**62), np.uint8)
+        to_come = recording.size * args.episodes // (episode + 1) - recording.size
+        np.empty(min(to_come, 2**62), np.uint8)  # asking for memory is free, and fails at once
     return Played(recording, frames, cut)
 
 

@@ -28,17 +28,19 @@ class Trial:
     def __init__(self, env: gym.Env, joint: bool) -> None:
         self.steps: list[Step] = []
         self.episodes: list[list[Step]] = []  # those that ended
-        held, start, started = 0, 0, time.monotonic()
+        held = start = 0
+        times = [time.perf_counter()]
         for step in endless_play(env, joint):
             self.steps.append(step._replace(info={}))
             if step.terminated or step.truncated:
                 self.episodes.append(self.steps[start:])
                 start = len(self.steps)
             held += sum(np.asarray(value).nbytes for _, value in parts(step.obs))
-            seconds = time.monotonic() - started
+            times.append(time.perf_counter())
+            seconds = times[-1] - times[0]
             if len(self.steps) == STEPS_PER_ENV or seconds > MOST_SECONDS or held > MOST_BYTES:
                 break
-        self.step_seconds = max(seconds, 1e-6) / len(self.steps)
+        self.step_seconds = max(float(np.median(np.diff(times))), 1e-6)
 
     def observations(self) -> list[Any]:
         last = [episode[-1].next_obs for episode in self.episodes] + [self.steps[-1].next_obs]

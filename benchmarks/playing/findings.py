@@ -186,7 +186,8 @@ def make(env_id: str, kwargs: Json, limit: int | None) -> gym.Env:
     spec = gym.registry.get(name)
     atari = spec and str(spec.vector_entry_point).startswith("ale_py")
     if not spec or (spec.entry_point and not atari):
-        return gym.make(name, **{"max_episode_steps": limit} | kwargs)
+        options: Json = {"max_episode_steps": limit} | kwargs
+        return gym.make(name, **options)
     env = Single(gym.make_vec(name, 1, **kwargs))
     return gym.wrappers.TimeLimit(env, limit) if limit else env
 

@@ -1,5 +1,7 @@
 """Throughput of the minimal scripts' replay and updates: `pytest benchmarks`."""
 
+# mypy: allow-untyped-defs
+
 import copy
 
 import gymnasium as gym

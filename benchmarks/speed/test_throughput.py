@@ -1,5 +1,7 @@
 """Throughput of the complete scripts' own functions, with the arguments that training gives."""
 
+# mypy: allow-untyped-defs
+
 import importlib.util
 from unittest.mock import patch
 

@@ -221,6 +221,15 @@ def test_a_policy_that_needs_a_mask_has_that_input_unasked(capsys):
 
 
 @pytest.mark.slow
+def test_masks_in_the_observation_and_beside_it_are_both_inputs():
+    trained(ppo, Dict(x=VECTOR, action_mask=Box(1, 1, (3,), np.int8)), Discrete(3))
+    torch.save(read("run/policy.pt") | {"needs_mask": True}, "run/policy.pt")
+    feed = {"x": np.array([VECTOR.sample()] * 3), "action_mask": ~np.eye(3, dtype=bool)}
+    feed["info_action_mask"] = np.roll(feed["action_mask"], 1, axis=1)
+    assert exported("run", ".pt2")(feed).tolist() == [2, 0, 1]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kwargs", "joint", "mask", "words"),
     [
