@@ -125,10 +125,6 @@ def assert_saved_up_to_the_log():
     assert saved_steps() >= log_rows("run")[-1]["step"] > 0
 
 
-def notices(recwarn, word):
-    return [notice for notice in recwarn if word in str(notice.message)]
-
-
 def same_weights(first, second):
     a, b = (read(Path(run_dir, "policy.pt"))["weights"] for run_dir in (first, second))
     return a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a)
@@ -162,11 +158,6 @@ def follow_updates(script, monkeypatch, then=lambda agent: None):
 
     monkeypatch.setattr(script, "update", followed)
     return history
-
-
-def batches_of(script, calls):
-    """The batches among the recorded calls to a script's update."""
-    return [arg for args, _ in calls for arg in args if isinstance(arg, script.Batch)]
 
 
 def wait_until(condition, seconds=90):
