@@ -93,7 +93,7 @@ class Pair:
 
     def encode(self, obs):
         rows = obs.reshape(-1, 2).numpy()
-        return self.twin.Obs(*map(torch.from_numpy, self.spaces.encode([rows], ())))
+        return self.spaces.encode([rows], ())
 
     def action(self, action):
         """The complete scripts keep a discrete action as an integer."""
