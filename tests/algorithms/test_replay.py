@@ -109,7 +109,7 @@ def share_of_whole_returns(batch, n, limit):
 def test_a_wrapped_replay_gives_only_real_pairs(script, n, monkeypatch):
     batches = caught_batches(script, monkeypatch)
     flags = {"buffer_size": 50, "num_envs": 3, "gamma": 0.5, "n_step": n} | GREEDY
-    script.train(small(script, max_episode_steps=4, total_timesteps=400, **flags), Counter)
+    script.train(small(script, max_episode_steps=4, train_frequency=2, **flags), Counter)
     whole = [share_of_whole_returns(batch, n, 4) for batch in batches]
     assert np.mean(whole) > 0.8  # only windows that reach the newest step are shorter
 

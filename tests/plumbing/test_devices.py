@@ -118,7 +118,7 @@ def waits_while_playing(script, steps, monkeypatch):
     with script.open_run(small(script, num_steps=steps, end_e=0.5), None, None) as run:
         args, envs, agent = run.args, run.envs, run.agent.to(meta)
         envs.device = meta
-        with Waits() as waits:
+        with OneDevice(), Waits() as waits:
             run.begin()
             if script.ALGORITHM not in Q_LEARNERS:
                 script.collect(agent, envs, args)

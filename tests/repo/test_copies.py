@@ -26,7 +26,7 @@ EXEMPT = [
     ("each has its own flags and loop", [TWINS], "Args.fields suited_defaults train explore"),
     ("each has its own network", [TWINS, ACTOR_CRITICS], "Agent diagnostics"),
     ("what an update needs; the ranges of its flags", [Q_LEARNERS], "Batch check_flags"),
-    ("it names the flags that take memory", [Q_LEARNERS, ACTOR_CRITICS], "open_run"),
+    ("it names flags that not all have", [Q_LEARNERS, ACTOR_CRITICS], "open_run Run.__init__"),
     ("some have their own betas or boost", [[*TWINS, "vpg", "bc"]], "Adam.__init__"),
     ("RMSprop; ppo.py's boost", [Q_LEARNERS, ["reinforce", "vpg", "bc"]], "Adam.minimize"),
     (
@@ -44,8 +44,7 @@ EXEMPT = [
     (
         "besides that, only a DQN has a replay, and only an actor may draw or start from a clone",
         [Q_LEARNERS, POLICY_GRADIENTS],
-        "NETWORK Envs.observe Run.__init__ Run.end_turn Run.keep_best Run.finish "
-        "check_for_training",
+        "NETWORK Envs.observe Run.end_turn Run.finish check_for_training",
     ),
 ]
 GROUPS = {name: groups for _, groups, names in EXEMPT for name in names.split()}
@@ -132,12 +131,15 @@ def test_each_script_imports_only_what_its_header_declares():
         assert imported - sys.stdlib_module_names == declared
 
 
-@pytest.mark.parametrize("name", ["check_flags", "open_run"])
-def test_a_check_differs_only_in_the_lines_that_name_a_flag(name):
+@pytest.mark.parametrize(
+    ("name", "scripts"),
+    [("check_flags", ALL), ("open_run", ALL), ("Run.__init__", POLICY_GRADIENTS)],
+)
+def test_some_exempt_parts_differ_only_in_lines_that_name_a_flag(name, scripts):
     flags = {flag for script in ALL for flag in import_module(script).Args.__annotations__}
     named = re.compile("|".join(rf"[-\".]{flag.replace('_', '[-_]')}\b" for flag in flags))
     rests = set()
-    for source in read_sources().values():
+    for source in map(read_sources().get, scripts):
         lines = source.splitlines()[definitions(source)[name]]
         rests.add("\n".join(line for line in lines if not named.search(line)))
     assert len(rests) == 1 and rests.pop().count("\n") > 10
