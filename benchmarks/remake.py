@@ -71,6 +71,7 @@ READERS = {
     "python -m benchmarks.probes": of_probes,
     "python -m benchmarks.tune": of_tune,
     "python -m benchmarks.peers": read_json,
+    "python -m pytest": read_json,
 }
 
 

@@ -61,6 +61,7 @@ def trials_figure(trials: list[Json], distributions: Mapping[str, Any], measure:
         if options := getattr(distribution, "choices", None):
             places = [None if value is None else options.index(value) for value in places]
             axes.set_xticks(range(len(options)), options)
+            axes.set_xlim(-0.4, len(options) - 0.6)
         draw(axes, trials, places)
         if getattr(distribution, "log", False):
             axes.set_xlim(distribution.low / 1.3, distribution.high * 1.3)

@@ -59,11 +59,13 @@ def flag_values(words: Sequence[str]) -> dict[str, str]:
 
 
 def env_flags(words: Sequence[str]) -> list[str]:
-    """Those of the words that change the env: flags, each followed by its value."""
+    """Those of the words that change the env, or how its masks are read."""
     flags = []
     for name, value in flag_values(words).items():
         if name in (*TASK_FLAGS, "vector-mode"):
             flags += [f"--{name}", value]
+        elif name == "joint-actions":
+            flags.append("--joint-actions")
     return flags
 
 

@@ -154,3 +154,8 @@ def test_a_search_takes_repeated_flags_and_env_kwargs():
     assert tune.main([*line, "--check-seeds", "1", "--env-kwargs", '{"a":1}']) == 0
     flags = json.loads(Path("out/best.json").read_text())["flags"]
     assert flags == """--env-kwargs '{"a": 1}' --x 3 --level 200"""
+
+
+def test_an_expert_reads_masks_as_its_clone_does():
+    (expert,) = planned(algos=("bc --joint-actions --epochs 2",), seeds=1)[1].values()
+    assert "--joint-actions" in expert.flags and "--epochs" not in expert.flags

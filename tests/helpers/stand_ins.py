@@ -79,7 +79,7 @@ QUICK = "--num-envs 4 --num-steps 25 --update-epochs 1"
 
 # An env that the harness has never seen. While the file `hold` exists, it stalls in mid-run.
 MY_ENV = """
-import os, pathlib, time
+import os, pathlib, sys, time
 import gymnasium as gym
 from gymnasium.envs.classic_control import CartPoleEnv
 
@@ -88,7 +88,7 @@ class Stalling(CartPoleEnv):
 
     def step(self, action):
         self.age += 1
-        if self.age >= 60 and os.path.exists({folder!r} + "/hold"):
+        if self.age >= 60 and "--run-dir" in sys.argv and os.path.exists({folder!r} + "/hold"):
             pathlib.Path({folder!r}, f"{{os.getpid()}}-{{os.getppid()}}.pid").touch()
             time.sleep(0.02)
         return super().step(action)
