@@ -42,7 +42,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from operator import getitem
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
@@ -990,6 +990,11 @@ def borrowed_randomness() -> Iterator[None]:
 # --- Flags ----------------------------------------------------------------------------------------
 
 
+@cache
+def flag_types() -> dict[str, Any]:
+    return get_type_hints(Args)
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -1011,7 +1016,7 @@ def check_flags(args: Args) -> None:
     shares = ("gamma", "tau", "start_e", "end_e", "exploration_fraction")
     positive = ["batch_size", "train_frequency", "target_network_frequency", "n_step", "tau"]
     positive += ["num_envs", "max_episode_steps", "learning_rate"]
-    hints = get_type_hints(Args)
+    hints = flag_types()
     for name, value in vars(args).items():
         require(name in hints, f"there is no flag {flag(name)}")
         value = str(value) if isinstance(value, Path) else plain(value)
@@ -1065,7 +1070,7 @@ def parse_args(argv: Sequence[str] | None = None) -> Args:
 
 def with_saved_flags(args: Args, saved: dict[str, Any]) -> Args:
     """Lay the flags of a saved run under those that the user gave."""
-    names = get_type_hints(Args).keys() - {"run_dir", "resume", "init_from", "evaluate", "render"}
+    names = flag_types().keys() - {"run_dir", "resume", "init_from", "evaluate", "render"}
     if args.init_from:
         names = {*ENV_FLAGS, *NETWORK, "vector_mode", "joint_actions"}
     elif args.evaluate:

@@ -41,7 +41,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from itertools import pairwise
 from operator import getitem
 from pathlib import Path
@@ -960,6 +960,11 @@ def borrowed_randomness() -> Iterator[None]:
 # --- Flags ----------------------------------------------------------------------------------------
 
 
+@cache
+def flag_types() -> dict[str, Any]:
+    return get_type_hints(Args)
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -980,7 +985,7 @@ def check_flags(args: Args) -> None:
     """Refuse a flag outside its range, and give each its plain type."""
     shares, positive = ("gamma", "gae_lambda"), ["num_steps", "critic_steps"]
     positive += ["num_envs", "max_episode_steps", "learning_rate"]
-    hints = get_type_hints(Args)
+    hints = flag_types()
     for name, value in vars(args).items():
         require(name in hints, f"there is no flag {flag(name)}")
         value = str(value) if isinstance(value, Path) else plain(value)
@@ -1033,7 +1038,7 @@ def parse_args(argv: Sequence[str] | None = None) -> Args:
 
 def with_saved_flags(args: Args, saved: dict[str, Any]) -> Args:
     """Lay the flags of a saved run under those that the user gave."""
-    names = get_type_hints(Args).keys() - {"run_dir", "resume", "init_from", "evaluate", "render"}
+    names = flag_types().keys() - {"run_dir", "resume", "init_from", "evaluate", "render"}
     if args.init_from:
         names = {*ENV_FLAGS, *NETWORK, "vector_mode", "joint_actions"}
     elif args.evaluate:
