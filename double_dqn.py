@@ -139,7 +139,7 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
         replay = Replay(args, envs.device)
         run.begin(target=target, optimizer=optimizer, replay=replay)
         replay.see(envs.cpu_obs)
-        batches = replay.batches()
+        batches = replay.batches(at_once=1 if envs.obs.image.numel() else 8)  # for speed
         warm_up = min(args.learning_starts, args.total_timesteps // 2)
 
         while run.going():
@@ -152,7 +152,7 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
             if envs.steps >= warm_up:
                 due = partial(crossings, before, envs.steps)  # how often a period has passed
                 if before <= warm_up or due(RESCALE_EVERY):
-                    agent.encoder.observe(next(batches)["obs"])
+                    agent.encoder.observe(next(replay.batches())["obs"])
                     if args.scale_rewards and (unit := replay.typical_reward()):
                         agent.rescale(unit)
                         target.rescale(unit)
@@ -283,11 +283,11 @@ class Replay:
                 self.columns[name] = np.zeros((self.size, *values.shape[1:]), values.dtype)
             self.columns[name][start : start + self.stride] = values
 
-    def batches(self) -> Iterator[Batch]:
-        """Batches without end. Without images, eight are drawn at once, which is faster."""
+    def batches(self, at_once: int = 1) -> Iterator[Batch]:
+        """Batches without end, of which so many are drawn at once."""
         size = self.args.batch_size
         while True:
-            drawn = self.sample(size if self.columns["image"].size else 8 * size)
+            drawn = self.sample(at_once * size)
             sent = [torch.from_numpy(x).to(self.device, non_blocking=True) for x in drawn.values()]
             for parts in zip(*(x.split(size) for x in sent), strict=True):
                 batch: Batch = dict(zip(drawn, parts, strict=True))
@@ -297,22 +297,22 @@ class Replay:
 
     def sample(self, count: int) -> dict[str, np.ndarray]:
         """Draw real slots uniformly, with replacement, and sum up to n rewards from each."""
-        columns, gamma = self.columns, self.args.gamma
+        columns, n = self.columns, self.args.n_step
         first = np.empty(0, np.int64)
         while len(first) < count:
             tried = self.rng.integers(min(self.written, self.size), size=2 * count)
             first = np.append(first, tried[columns["real"][tried]])[:count]
 
-        steps = np.arange(self.args.n_step)[:, None]
-        window = (first + self.stride * steps) % self.size  # [n, B]
+        window = (first[:, None] + self.stride * np.arange(n)) % self.size  # [B, n]
         usable = columns["real"][window] & ~columns["cut"][window]
-        usable[0] = True
-        taken = np.logical_and.accumulate(usable)
-        length = taken.sum(axis=0)
+        usable[:, 0] = True
+        taken = np.logical_and.accumulate(usable, axis=1)
+        length = taken.sum(axis=1)
         last = (first + self.stride * (length - 1)) % self.size
-        reward = (gamma**steps * columns["reward"][window] * taken).sum(axis=0, dtype=np.float32)
+        powers = self.args.gamma ** np.arange(n + 1, dtype=np.float32)
+        reward = (columns["reward"][window].astype(np.float32) * taken) @ powers[:-1]
         # Only termination drops the bootstrap: the state at a time limit still has a value.
-        discount = (gamma**length * ~columns["terminated"][last]).astype(np.float32)
+        discount = powers[length] * ~columns["terminated"][last]
 
         drawn = {name: column.take(first, axis=0) for name, column in columns.items()}
         following = (last + self.stride) % self.size
