@@ -96,7 +96,7 @@ def test_replay(work, kind, capacity, during, measure):
             measure(label, kind, count, add)
             assert replay.written > before
         else:
-            batches = replay.batches()  # which draws up to eight at once
+            batches = replay.batches(1 if kind == "frames" else 8)  # as a run draws them
             batch = measure(label, kind, batch_size, lambda: next(batches), calls=8)
             assert len(batch["reward"]) == batch_size and batch["reward"].min() >= 1
 
