@@ -177,8 +177,9 @@ def test_shares_refuse_a_script_that_they_cannot_time(name, capsys):
 
 
 @pytest.mark.slow
-def test_the_throughput_tests_end_with_one_narrow_table_and_save_it(tmp_path):
+def test_the_throughput_tests_end_with_one_narrow_table_and_save_it(tmp_path, monkeypatch):
     pytest.importorskip("pytest_benchmark")
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # under which nothing is timed
     out = tmp_path / "throughput.json"
     flags = ["-k", "test_update and vectors and (ppo or bc)", "--benchmark-max-time", "0.01"]
     done = python("-m", "pytest", "benchmarks", "-q", *flags, "--out", out, cwd=ROOT)
