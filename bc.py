@@ -470,8 +470,9 @@ class Adam(nn.Module):
     def minimize(self, loss: Tensor, rate: float) -> None:
         parts = torch.autograd.grad(loss, self.params, materialize_grads=True)  # 0 where unused
         grad = torch.cat([part.flatten() for part in parts], out=self.grad)
-        if self.args.max_grad_norm:
-            grad /= (torch.linalg.vector_norm(grad) / self.args.max_grad_norm).clamp_(min=1)
+        norm, most = torch.linalg.vector_norm(grad), self.args.max_grad_norm
+        if most and (not grad.is_cpu or norm.item() > most):  # a GPU is not waited for
+            grad /= (norm / most).clamp_(min=1)
         state: Any = [self.weights], [grad], [self.mean], [self.square], [], [self.steps]
         adam(*state, lr=rate, amsgrad=False, maximize=False, **self.rule | {"fused": True})
 
@@ -487,8 +488,9 @@ class Obs(NamedTuple):
     mask: Tensor  # [B, A] bools, true for a legal action
 
     def to(self, device: torch.device) -> Obs:
-        moved = (part.to(device, non_blocking=True) for part in self)
-        return self if self.mask.device == device else Obs(*moved)
+        if self.mask.device == device:
+            return self
+        return Obs(*(part.to(device, non_blocking=True) for part in self))
 
 
 class Leaf(NamedTuple):
@@ -850,7 +852,7 @@ class Envs:
         if self.native:
             columns = [leaf.find(raw) for leaf in self.spaces.leaves]
             key = next(filter(info.__contains__, MASK_KEYS), "")
-            given = info.get(f"_{key}", [bool(key)] * self.count)
+            given = info.get(f"_{key}", [True] * self.count) if key else ()
             masks: Any = [info[key][i] if has else None for i, has in enumerate(given)]
         else:
             raw, masks = zip(*raw, strict=True)
@@ -859,7 +861,8 @@ class Envs:
             seen.update(leaf.find(raw) if self.native else map(leaf.find, raw))
             require(len(seen) == 1, f"{leaf} changes: turn it into numbers in a wrapper")
         if self.always_masked:
-            self.always_masked = all(masks[i] is not None for i in (~self.ended).nonzero()[0])
+            live = np.flatnonzero(~self.ended)
+            self.always_masked = all(masks and masks[i] is not None for i in live)
         self.obs = self.spaces.encode(columns, masks, self.ended, RunError).to(self.device)
 
     def close(self) -> None:

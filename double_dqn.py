@@ -484,8 +484,9 @@ class Adam(nn.Module):
     def minimize(self, loss: Tensor, rate: float) -> None:
         parts = torch.autograd.grad(loss, self.params, materialize_grads=True)  # 0 where unused
         grad = torch.cat([part.flatten() for part in parts], out=self.grad)
-        if self.args.max_grad_norm:
-            grad /= (torch.linalg.vector_norm(grad) / self.args.max_grad_norm).clamp_(min=1)
+        norm, most = torch.linalg.vector_norm(grad), self.args.max_grad_norm
+        if most and (not grad.is_cpu or norm.item() > most):  # a GPU is not waited for
+            grad /= (norm / most).clamp_(min=1)
         if self.args.optimizer == "rmsprop":
             self.square.lerp_(grad.square(), 0.01)
             self.weights.addcdiv_(grad * -rate, self.square.sqrt() + 1e-8)
@@ -505,8 +506,9 @@ class Obs(NamedTuple):
     mask: Tensor  # [B, A] bools, true for a legal action
 
     def to(self, device: torch.device) -> Obs:
-        moved = (part.to(device, non_blocking=True) for part in self)
-        return self if self.mask.device == device else Obs(*moved)
+        if self.mask.device == device:
+            return self
+        return Obs(*(part.to(device, non_blocking=True) for part in self))
 
 
 class Leaf(NamedTuple):
@@ -874,11 +876,12 @@ class Envs:
         rewards = reward.tolist()  # for a few dozen envs, a loop is faster than numpy
         require(math.isfinite(sum(rewards)), "a reward is NaN, infinite or no number", RunError)
         self.observe(raw, info)
-        for i, (counts, ended) in enumerate(zip(real.tolist(), self.ended.tolist(), strict=True)):
-            self.steps += counts
-            self.returns[i] += counts * rewards[i]
-            self.lengths[i] += counts
-            if counts and ended:
+        counted, ended = real.nonzero()[0].tolist(), self.ended.tolist()
+        self.steps += len(counted)
+        for i in counted:
+            self.returns[i] += rewards[i]
+            self.lengths[i] += 1
+            if ended[i]:
                 episode = {"episodic_return": self.returns[i], "episodic_length": self.lengths[i]}
                 won = {"success_rate": float(info["is_success"][i])} if "is_success" in info else {}
                 self.finished.append(episode | won)
@@ -889,7 +892,7 @@ class Envs:
         if self.native:
             columns = [leaf.find(raw) for leaf in self.spaces.leaves]
             key = next(filter(info.__contains__, MASK_KEYS), "")
-            given = info.get(f"_{key}", [bool(key)] * self.count)
+            given = info.get(f"_{key}", [True] * self.count) if key else ()
             masks: Any = [info[key][i] if has else None for i, has in enumerate(given)]
         else:
             raw, masks = zip(*raw, strict=True)
@@ -898,7 +901,8 @@ class Envs:
             seen.update(leaf.find(raw) if self.native else map(leaf.find, raw))
             require(len(seen) == 1, f"{leaf} changes: turn it into numbers in a wrapper")
         if self.always_masked:
-            self.always_masked = all(masks[i] is not None for i in (~self.ended).nonzero()[0])
+            live = np.flatnonzero(~self.ended)
+            self.always_masked = all(masks and masks[i] is not None for i in live)
         self.cpu_obs = self.spaces.encode(columns, masks, self.ended, RunError)  # for the replay
         self.obs = self.cpu_obs.to(self.device)
         self.frame = copy.copy(info.get("episode_frame_number"))
