@@ -22,6 +22,8 @@ def test_a_result_file_is_cited_and_its_commands_still_parse(name):
     assert f"`{name}.json`" in PAGE + (ROOT / "docs/probes.md").read_text(encoding="utf-8")
     programs = {module.__name__: module for module in (compare, peers, probes, tune)}
     for record in records(name):
+        if record["command"].startswith("python -m pytest benchmarks"):
+            continue
         program, *flags = shlex.split(record["command"])[2:]
         tyro.cli(programs[program].Args, args=flags)
 
@@ -67,3 +69,11 @@ def test_the_curves_on_pong_are_those_of_the_file():
         (curve,) = record["entries"][0]["evaluations_by_seed"].values()
         returns = ", ".join(f"{x:.1f}" for x in curve)
         assert f"| {returns} | {record['cpu_seconds'] / 60:.0f} | {record['peak_mb']:,} |" in PAGE
+
+
+def test_the_readmes_throughput_is_that_of_the_file():
+    (record,) = records("throughput")
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    for case in record["cases"]:
+        if not case["work"].startswith("minimal/") and case["work"].endswith("update"):
+            assert f"| {case['cpu']:,.0f} ({case['batch']:,}) |" in readme
