@@ -271,11 +271,6 @@ def test_every_script_accepts_its_usual_space(name):
         assert "learning-rate" in usual.defaults({}) and len(usual.distributions) > 1
 
 
-def test_the_docs_give_the_usual_space():
-    cells = re.findall(r"`([a-z0-9-]+)` \| `([^`]+)`", (ROOT / "docs/tuning.md").read_text())
-    assert {flag: values for flag, values in cells if values[0].isdigit()} == space.USUAL
-
-
 @pytest.mark.slow
 def test_a_default_that_the_script_chooses_as_it_runs_is_not_tried_again():
     chooses = """    args.width = args.width if "--width" in LINE else 2

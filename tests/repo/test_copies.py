@@ -96,7 +96,7 @@ def test_copies_are_identical():
     diff = drift(read_sources())
     print(diff)
     in_step = not diff
-    assert in_step, "copies differ: see docs/changing-the-code.md"
+    assert in_step, "copies differ: see CONTRIBUTING.md"
 
 
 @pytest.mark.posix

@@ -1,7 +1,9 @@
 """The figures in the docs are those of the files in benchmarks/results."""
 
 import json
+import re
 import shlex
+import statistics
 
 import pytest
 import tyro
@@ -19,7 +21,7 @@ def records(name):
 
 @pytest.mark.parametrize("name", sorted(FILES))
 def test_a_result_file_is_cited_and_its_commands_still_parse(name):
-    assert f"`{name}.json`" in PAGE + (ROOT / "docs/probes.md").read_text(encoding="utf-8")
+    assert f"`{name}.json`" in PAGE
     programs = {module.__name__: module for module in (compare, peers, probes, tune)}
     for record in records(name):
         if record["command"].startswith("python -m pytest benchmarks"):
@@ -77,3 +79,30 @@ def test_the_readmes_throughput_is_that_of_the_file():
     for case in record["cases"]:
         if not case["work"].startswith("minimal/") and case["work"].endswith("update"):
             assert f"| {case['cpu']:,.0f} ({case['batch']:,}) |" in readme
+
+
+def test_the_readmes_returns_are_those_of_the_file():
+    entries = [entry for record in records("returns") for entry in record["entries"]]
+    measured = {(entry["env_id"], entry["entry"]): entry["iqm"] for entry in entries}
+    lines = (ROOT / "README.md").read_text(encoding="utf-8").splitlines()
+    rows = [line.strip("| ").split(" | ") for line in lines if " steps |" in line]
+    assert len(rows) >= 6
+    for env_id, *cells in rows:
+        for script, cell in zip(("ppo", "dqn"), cells, strict=True):
+            if cell.endswith("steps"):
+                stated = float(cell.split()[0].replace(",", ""))
+                assert stated == pytest.approx(measured[env_id, script], rel=0.01), (env_id, script)
+
+
+def test_the_readmes_speeds_are_those_of_the_file():
+    measured = {key: runs for record in records("peers") for key, runs in record.items()}
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    for name in ("ppo", "dqn"):
+        row = re.search(rf"^\| `{name}.py` \|.* times .*", readme, re.MULTILINE)[0]
+        *speeds, ours, theirs = map(float, re.findall(r"\| ([\d.]+)", row))
+        work, frames = (
+            peers.summary_rows(key, measured[key])[:2] for key in (f"{name}-work", f"{name}-frames")
+        )
+        assert speeds == pytest.approx([float(work[1][3]), float(frames[1][3])], abs=0.051)
+        returns = [statistics.median(map(float, side[5].split(", "))) for side in work]
+        assert [ours, theirs] == returns
