@@ -17,8 +17,6 @@ EVERYDAY = {
 }
 MEASURING = {
     "peers": "the scripts' speed beside Stable-Baselines3 and SBX",
-    "shares": "where a script's time goes",
-    "gpu": "training on a GPU beside the same machine's CPU",
     "remake": "a file of benchmarks/results, anew from the commands that it records",
 }
 
@@ -34,6 +32,7 @@ def main(argv: list[str] | None = None) -> int:
         print(f"\n{title}:")
         for name, purpose in commands.items():
             print(f"  {name:<10}{purpose}")
+    print("`python -m pytest benchmarks` measures throughput, and where a run's time goes.")
     return 0
 
 

@@ -7,7 +7,6 @@ python -m benchmarks.report results/compare --against steps --size 5.5 3 --forma
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import tyro
 
@@ -16,31 +15,24 @@ from .base.cli import require, run_command
 
 
 @dataclass
-class Args:
+class Args(Options):
     """Report on run folders, or on a comparison, from the files on disk."""
 
     folder: tyro.conf.Positional[Path]  # a run's folder, or the --out of compare
     more: tyro.conf.Positional[tuple[Path, ...]] = ()  # more runs
-    labels: tuple[str, ...] = ()  # a name for each run, or for each entry of a comparison
-    # the logged numbers to draw; by default none of a comparison's, and most of a run's
-    keys: tuple[str, ...] = ()
-    against: Literal["both", "steps", "seconds"] = "both"  # the x axis of a comparison's returns
-    size: tuple[float, float] | None = None  # each figure's width and height, in inches
-    formats: tuple[Literal["png", "pdf", "svg"], ...] = ()  # also write each figure in these forms
     # a folder to write to, in place of the first; for runs, also a .png, .pdf or .svg file
     out: Path | None = None
 
 
 def report(args: Args) -> int:
     require(all(2 <= x <= 50 for x in args.size or ()), "--size takes inches, from 2 to 50")
-    options = Options(args.labels, args.keys, args.formats, args.against, args.size)
     folders = [args.folder, *args.more]
     out = args.out or args.folder
     names_a_file = bool(args.out) and out.suffix[1:].isalpha() and not out.is_dir()
 
     if not args.more and (args.folder / "plan.json").exists():
         require(not names_a_file, "a comparison has several figures: give --out a folder")
-        return exit_status(report_comparison(args.folder, out, options))
+        return exit_status(report_comparison(args.folder, out, args))
 
     for folder in folders:
         require(not (folder / "plan.json").exists(), f"{folder} is a comparison: give it alone")
@@ -51,7 +43,7 @@ def report(args: Args) -> int:
     picture = out if names_a_file else out / "report.png"
     known = picture.suffix in (".png", ".pdf", ".svg")
     require(known, f"--out takes a folder, or a .png, .pdf or .svg file: {out}")
-    report_runs(folders, picture, names_a_file, options)
+    report_runs(list(map(str, folders)), picture, names_a_file, args)
     return 0
 
 

@@ -1,130 +1,133 @@
-"""Draws a comparison: its returns over training, and its scores over all envs."""
+"""Draws numbers over training: a comparison's returns, and whatever runs have logged."""
 
-import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from ..base.cli import require
 from ..base.files import Json
+from ..base.folders import Log
 from . import figures
-from .figures import GUIDE, Size
+from .stats import interval, iqm
+
+COUNTERS = ("seconds", "sps", "episodes", "epoch")  # drawn only when they are asked for
+SCHEDULES = ("learning_rate", "epsilon")
+THRESHOLD = "reward threshold"
+CLOCKS = {"steps": "env step", "seconds": "median training second"}  # of a comparison's returns
 
 
-def entry_styles(rows: list[Json]) -> dict[str, Json]:
-    labels = {}
-    for entry in dict.fromkeys(row["entry"] for row in rows):
-        own = [row for row in rows if row["entry"] == entry]
-        labels[entry] = entry + (" (from demonstrations)" if own[0]["uses_demos"] else "")
-        if failed := sum(row["seeds_failed"] for row in own):
-            labels[entry] += f" ({failed} of {sum(x['seeds_planned'] for x in own)} runs failed)"
-    styles = figures.styles_of(labels)
+@dataclass
+class Line:
+    env_id: str  # empty unless it is of a comparison
+    key: str
+    clock: str
+    label: str
+    x: Any  # None for a level that spans the panel
+    y: Any
+    band: list | None = None
+
+    def rows(self) -> Iterator[Json]:
+        """Its points, for a CSV file."""
+        names = {"env_id": self.env_id} if self.env_id else {}
+        for x, y, *ends in zip(self.x, self.y, *self.band or (), strict=True):
+            point = {"label": self.label, "key": self.key, self.clock: x, "value": y}
+            yield names | point | dict(zip(("low", "high"), ends, strict=False))
+
+
+def return_lines(rows: list[Json], against: str) -> Iterator[Line]:
+    """Those of a summary's rows. A clone takes no env steps, so it is a level or a point."""
     for row in rows:
-        if row["uses_demos"]:
-            styles[row["entry"]]["linestyle"] = (0, (2, 1.5))
-    return styles
+        for name in CLOCKS if against == "both" else [against]:
+            panel = (row["env_id"], "evaluation return", CLOCKS[name])
+            if curve := row["curve"]:
+                yield Line(*panel, row["entry"], curve[name], curve["return"], curve["band"])
+            else:
+                x = None if name == "steps" else [row["train_seconds"]]
+                yield Line(*panel, row["entry"], x, [] if row["iqm"] is None else [row["iqm"]])
+            if row["threshold"] is not None and row["entry"] == rows[-1]["entry"]:
+                yield Line(*panel, THRESHOLD, None, [row["threshold"]])
 
 
-def seeds_caption(rows: list[Json]) -> str:
-    counts = sorted({row["seeds"] for row in rows if row["seeds"]})
-    if counts in ([], [1]):
-        return "Each line is one seed."
-    seeds = f"{counts[0]} seeds" if len(counts) == 1 else "the seeds that finished"
-    return f"Lines: interquartile mean of {seeds}. Bands: its 95% interval."
+def chosen_keys(logs: Sequence[Log], wanted: Sequence[str]) -> list[str]:
+    """Those that are wanted, or else returns first, then losses, and schedules last."""
+    logged = list(dict.fromkeys(key for log in logs for key in log.keys))
+    logged.sort(key=lambda x: (x != "eval_return", "return" not in x, "loss" not in x))
+    logged.sort(key=lambda x: x in SCHEDULES)
+    require(logged, "nothing has been logged yet")
+    for key in wanted:
+        require(key in logged, f"--keys {key} is not logged: choose from {', '.join(logged)}")
+    return list(dict.fromkeys(wanted)) or [x for x in logged if x not in COUNTERS] or logged
 
 
-def draw_returns(axes: Axes, rows: list[Json], against: str, styles: dict[str, Json]) -> None:
-    """The panel of one env."""
-    for row in rows:
-        style = styles[row["entry"]]
-        if curve := row["curve"]:
-            x, y = curve[against], curve["return"]
-            figures.draw_line(axes, x, y, curve["band"], style, among=len(rows))
-        elif row["iqm"] is not None and against == "steps":  # a clone takes no env steps
-            axes.axhline(row["iqm"], **style).set(marker="", zorder=1)
-        elif row["iqm"] is not None:
-            axes.plot(row["train_seconds"], row["iqm"], **style)[0].set_markersize(8)
-    if rows[0]["threshold"] is not None:
-        axes.axhline(rows[0]["threshold"], **GUIDE)
-    axes.set_title(rows[0]["env_id"])
-    axes.set_ylabel("evaluation return")
-    figures.fit_to_lines(axes)
-    if against == "steps":
-        figures.count_axis(axes, "env steps")
-    else:  # speeds differ manyfold
-        axes.set_xlabel("training seconds (median, log scale)")
-        if any((row["train_seconds"] or 0) > 0 for row in rows):
-            figures.log_axis(axes)
+def of_run(label: str, log: Log, key: str) -> Line:
+    x, y = np.reshape(log.points(log.clock, key), (-1, 2)).T
+    return Line("", key, log.clock, label, x, y)
 
 
-@figures.look()
-def returns_figure(rows: list[Json], against: str, size: Size | None) -> Figure:
-    """For each env, the return against steps, against seconds, or against both side by side."""
-    env_ids = list(dict.fromkeys(row["env_id"] for row in rows))
-    clocks = ["steps", "seconds"] if against == "both" else [against]
-    places = [(env_id, clock) for env_id in env_ids for clock in clocks]
-    columns = 2 if against == "both" or len(places) == 4 else min(3, len(places))
-    natural = (min(9.0, 1.5 + 4 * columns), 2.9 * math.ceil(len(places) / columns))
-    styles = entry_styles(rows)
-    legend = list(styles.values())
-    if any(row["threshold"] is not None for row in rows):
-        legend.append(GUIDE | {"label": "reward threshold"})
-    figure = figures.new_figure(natural, size, legend, seeds_caption(rows))
-    panels = figures.grid(figure, len(places), columns)
-    for axes, (env_id, clock) in zip(panels, places, strict=True):
-        draw_returns(axes, [row for row in rows if row["env_id"] == env_id], clock, styles)
-    return figure
+def over_seeds(row: Json, logs: Sequence[Log], key: str) -> Line:
+    """A number's interquartile mean and its band, over the steps that all of the runs cover."""
+    series = (np.reshape(log.points(log.clock, key), (-1, 2)) for log in logs)
+    runs = [run[np.isfinite(run[:, 1])].T for run in series if np.isfinite(run[:, 1]).any()]
+    if not runs:
+        return Line(row["env_id"], key, logs[0].clock, row["entry"], [], [])
+    start, end = max(x[0] for x, _ in runs), min(x[-1] for x, _ in runs)
+    grid = np.linspace(start, max(start, end), min(100, max(len(x) for x, _ in runs)))
+    values = np.stack([np.interp(grid, *run) for run in runs], axis=1)
+    band = interval(values)
+    return Line(row["env_id"], key, logs[0].clock, row["entry"], grid, iqm(values), band)
 
 
-def curve_rows(rows: list[Json]) -> list[Json]:
-    """The points of that figure, for a CSV file."""
-    points = []
-    for row in rows:
-        if curve := row["curve"]:
-            band = curve["band"] or [[None] * len(curve["steps"])] * 2
-            for i, step in enumerate(curve["steps"]):
-                point = {"env_id": row["env_id"], "entry": row["entry"], "seeds": row["seeds"]}
-                point |= {"step": int(step), "seconds": curve["seconds"][i]}
-                point |= {"return": curve["return"][i], "low": band[0][i], "high": band[1][i]}
-                points.append(point)
-    return points
+def draw_panel(axes: Axes, lines: list[Line], styles: dict[str, Json]) -> None:
+    key, clock = lines[0].key, lines[0].clock
+    axes.set(title=lines[0].env_id, xlabel=f"{clock}s", ylabel=key)
+    lines = [line for line in lines if len(line.y)]
+    for turn, line in enumerate(lines):
+        style = styles[line.label]
+        if line.x is None:
+            axes.axhline(line.y[0], **style).set_marker("")
+            continue
+        # Markers take turns, so that equal lines all show.
+        every = min(len(line.x), max(len(lines), len(line.x) // 5))
+        axes.plot(line.x, line.y, markevery=(turn % every, every), **style)
+        if line.band:  # all bands together must stay pale; one of a single point is a bar
+            shade = {"color": style["color"], "alpha": min(0.15, 0.4 / len(lines))}
+            axes.fill_between(line.x, *line.band, linewidth=5 * (len(line.x) == 1), **shade)
+
+    values = np.concatenate([[], *(line.y for line in lines)])
+    values = values[np.isfinite(values)]
+    if not values.size:
+        axes.text(0.5, 0.5, "no value", transform=axes.transAxes, ha="center", color="grey")
+    elif "return" not in key and key not in SCHEDULES and 0 < 1000 * values.min() < values.max():
+        axes.set_ylim(values.min() / 2, values.max() * 2)
+        figures.log_scale(axes, "y")
+    elif spare := 0.25 * np.ptp(values):  # no wide band may flatten the lines: it runs off instead
+        axes.set_ylim(*np.clip(axes.get_ylim(), values.min() - spare, values.max() + spare))
+    if clock == CLOCKS["seconds"] and 0 < axes.dataLim.x0 < np.inf:  # speeds differ manyfold
+        figures.log_scale(axes, "x")
+    else:
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def profile(scores: dict[str, list[float]], bars: np.ndarray) -> np.ndarray:
-    """The share of runs that score above each bar, with every env weighing the same."""
-    return np.mean([np.greater.outer(runs, bars).mean(axis=0) for runs in scores.values()], axis=0)
-
-
-def shortened(name: str) -> str:
-    return name if len(name) < 30 else f"{name[:13]}…{name[-15:]}"
-
-
-@figures.look()
-def overall_figure(summary: Json, size: Size | None) -> Figure:
-    """Each entry's overall score with its interval, and its performance profile."""
-    rows = [row for row in summary["aggregate"] if row["scores"]]
-    styles = entry_styles(summary["entries"])
-    legend = [*(styles[row["entry"]] for row in rows), GUIDE | {"label": "reference"}]
-    caption = "Points: interquartile mean of the runs' scores. Bars: its 95% interval."
-    figure = figures.new_figure((9, max(3, 1 + 0.2 * len(rows))), size, legend, caption)
-    left, right = figure.subplots(1, 2)
-    scores = np.concatenate([runs for row in rows for runs in row["scores"].values()])
-    ends = [min(0, scores.min()) - 0.05, max(1, scores.max()) + 0.05]
-    for place, row in enumerate(rows):
-        style = styles[row["entry"]]
-        if row["interval"]:
-            left.hlines(place, *row["interval"], color=style["color"], alpha=0.35, linewidth=7)
-        left.plot(row["iqm"], place, **style | {"markersize": 7})
-        bars = np.unique([*ends, *np.concatenate(list(row["scores"].values()))])
-        marks = (0.02 * (place % 7), 0.2)
-        right.step(bars, profile(row["scores"], bars), where="post", markevery=marks, **style)
-    left.set_yticks(range(len(rows)), [shortened(row["entry"]) for row in rows])
-    left.set_ylim(len(rows) - 0.5, -0.5)
-    envs = len(rows[0]["scores"])
-    left.set_title(f"Overall score on {envs} envs" if envs > 1 else "Score on one env")
-    right.set_title("Performance profile")
-    right.set_ylabel("share of runs above this score")
-    for axes in (left, right):
-        axes.set_xlabel("score (0: random play, 1: reference)")
-        axes.axvline(1, **GUIDE)
+def lines_figure(
+    lines: list[Line], styles: dict[str, Json], caption: str, size: figures.Size | None
+) -> Figure:
+    """A panel for each env, key and clock."""
+    panels = defaultdict(list)
+    for line in lines:
+        panels[line.env_id, line.key, line.clock].append(line)
+    styles = styles | {THRESHOLD: figures.GUIDE | {"label": THRESHOLD}}
+    legend = [style for label, style in styles.items() if any(x.label == label for x in lines)]
+    for_each_env = len({panel[1:] for panel in panels})
+    columns = for_each_env if for_each_env in (2, 3) else 0
+    figure = figures.panels(len(panels), legend, caption, size, columns)
+    for axes, here in zip(figure.axes, panels.values(), strict=True):
+        draw_panel(axes, here, styles)
     return figure

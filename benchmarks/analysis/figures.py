@@ -2,16 +2,14 @@
 
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import matplotlib
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
+from matplotlib.ticker import LogLocator
 
 from ..base.cli import require
 from ..base.files import Json, output
@@ -21,117 +19,74 @@ Size = tuple[float, float]  # the width and height, in inches
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
 MARKERS = "osD^vPX*"
 GUIDE: Json = {"color": "grey", "linestyle": ":", "linewidth": 1, "zorder": 0}
-LOOK: Any = {
-    "font.size": 9,
-    "legend.fontsize": 8,
-    "legend.title_fontsize": 8,
-    "axes.titlesize": 9,
-    "axes.titlelocation": "left",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "grid.alpha": 0.25,
-    "lines.linewidth": 1.3,
-    "text.parse_math": False,  # a user's names stay text
-    "pdf.fonttype": 42,  # and text stays text, as publishers ask
-    "svg.fonttype": "none",
-}
-LETTERS_PER_INCH = 16.5  # of the legend's font
-LINE_INCHES = 0.17
+LETTERS_PER_INCH, LINE_INCHES = 16.5, 0.17  # of the legend's font
+
+matplotlib.rc("font", size=9)
+matplotlib.rc("axes", titlesize=9, titlelocation="left", grid=True)
+matplotlib.rc("axes.spines", top=False, right=False)
+matplotlib.rc("grid", alpha=0.25)
+matplotlib.rc("lines", linewidth=1.3, markersize=4)
+matplotlib.rc("legend", fontsize=8, title_fontsize=8, frameon=False, handlelength=2.8)
+matplotlib.rc("savefig", dpi=150)
+matplotlib.rc("text", parse_math=False)  # a user's names stay text
+matplotlib.rc("pdf", fonttype=42)  # and text stays text, as publishers ask
+matplotlib.rc("svg", fonttype="none")
 
 
-def look() -> Any:
-    """A decorator for each function that makes or saves a figure."""
-    return matplotlib.rc_context(LOOK)
-
-
-def styles_of(labels: Mapping[str, str]) -> dict[str, Json]:
-    """A look for each entry, given its label. Whenever the colours run out, the dashes change."""
+def styles_of(labels: Iterable[str]) -> dict[str, Json]:
+    """A look for each label. Whenever the colours run out, the dashes change."""
     styles = {}
-    for index, (entry, label) in enumerate(labels.items()):
+    for index, label in enumerate(labels):
         lap, colour = divmod(index, len(COLOURS))
-        styles[entry] = {
-            "color": COLOURS[colour],
-            "marker": MARKERS[index % len(MARKERS)],
-            "markersize": 4,
-            "linestyle": (0, (5, 1.5) + (1, 1.5) * (lap - 1)) if lap else "-",
-            "label": label,
-        }
+        dashes = (0, (5, 1.5) + (1, 1.5) * (lap - 1)) if lap else "-"
+        marker = MARKERS[index % len(MARKERS)]
+        styles[label] = {"label": label, "color": COLOURS[colour], "marker": marker, "ls": dashes}
     return styles
 
 
-def new_figure(natural: Size, size: Size | None, styles: Sequence[Json], caption: str) -> Figure:
+def new_figure(natural: Size, size: Size | None, legend: Sequence[Json], caption: str) -> Figure:
     """A figure with a caption and a legend at its foot, for which it grows unless it has a size."""
     width = (size or natural)[0]
     letters = int(width * LETTERS_PER_INCH)
-    labels = [textwrap.fill(style["label"], max(10, letters - 10)) for style in styles]
-    widest = max(len(line) for label in labels for line in label.splitlines() or [""])
+    labels = [textwrap.fill(style["label"], letters - 10) for style in legend]
+    widest = max(len(line) for label in labels for line in label.split("\n"))
     rows = math.ceil(len(labels) / max(1, letters // (widest + 8)))
-    columns = math.ceil(len(labels) / rows)
     caption = textwrap.fill(caption, letters)
-    lines = rows + "".join(labels).count("\n") + len(caption.splitlines())
-    foot = 0.1 + lines * LINE_INCHES
+    foot = 0.1 + LINE_INCHES * (rows + 1 + "".join([*labels, caption]).count("\n"))
     if size:
         require(size[1] >= foot + 1, f"--size needs a height of {foot + 1.05:.1f} for the legend")
     figure = Figure(figsize=size or (width, natural[1] + foot), layout="constrained")
-    handles = [Line2D([], [], **style) for style in styles]
-    legend = figure.legend(
-        handles,
-        labels,
-        title=caption,
-        loc="outside lower center",
-        ncols=columns,
-        columnspacing=1.2,
-        handlelength=2.8,
-        frameon=False,
-    )
-    legend.get_title().set(multialignment="center", color="0.25")
+    handles = [Line2D([], [], **style) for style in legend]
+    layout: Json = {"ncols": math.ceil(len(labels) / rows), "columnspacing": 1.2}
+    box = figure.legend(handles, labels, title=caption, loc="outside lower center", **layout)
+    box.get_title().set(multialignment="center", color="0.25")
     return figure
 
 
-def grid(figure: Figure, count: int, columns: int) -> list[Axes]:
+def panels(
+    count: int, legend: Sequence[Json], caption: str, size: Size | None = None, columns: int = 0
+) -> Figure:
+    """Such a figure, with a grid of so many panels."""
+    columns = columns or (2 if count == 4 else min(3, count))
     rows = math.ceil(count / columns)
-    return [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+    figure = new_figure((min(9, 2 + 3.5 * columns), 0.6 + 2.1 * rows), size, legend, caption)
+    for place in range(count):
+        figure.add_subplot(rows, columns, place + 1)
+    return figure
 
 
-def count_axis(axes: Axes, label: str) -> None:
-    """Make the x axis one of steps or epochs."""
-    axes.set_xlabel(label)
-    axes.set_xlim(left=0)
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-
-
-def log_axis(axes: Axes) -> None:
-    axes.set_xscale("log")
-    low, high = axes.get_xlim()
-    axes.xaxis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5)))
-    axes.xaxis.set_major_formatter("{x:g}")  # the default needs math text, which is off
+def log_scale(axes: Axes, name: str) -> None:
+    """Make the axis of this name, x or y, logarithmic."""
+    axes.set(**{f"{name}scale": "log"})
+    axis = getattr(axes, f"{name}axis")
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5), numticks=7))
+    axis.set_major_formatter("{x:g}")  # the default needs math text, which is off
+    axis.set_label_text(f"{axis.get_label_text()} (log scale)")
     axes.minorticks_off()
 
 
-def draw_line(axes: Axes, x: Any, y: Any, band: Any, style: Json, among: int) -> None:
-    """One line among so many. Their markers take turns, so that equal lines all show."""
-    every = max(1, len(x) // 5)
-    axes.plot(x, y, markevery=(len(axes.lines) % every, every), **style)
-    shade = min(0.15, 0.4 / among)  # all bands together must stay pale
-    if band and len(x) > 1:
-        axes.fill_between(x, *band, color=style["color"], alpha=shade, linewidth=0)
-    elif band:
-        axes.vlines(x, *band, color=style["color"], alpha=0.15, linewidth=5)
-
-
-def fit_to_lines(axes: Axes) -> None:
-    """Let no band of a few seeds flatten the lines: it may run off the panel."""
-    values = np.concatenate([[], *(np.ravel(line.get_ydata()) for line in axes.lines)])
-    values = values[np.isfinite(values)]
-    if values.size > 1 and (spare := 0.25 * np.ptp(values)):
-        low, high = axes.get_ylim()
-        axes.set_ylim(max(low, values.min() - spare), min(high, values.max() + spare))
-
-
-@look()
-def save(figure: Figure, paths: Sequence[Path], named: Path | None = None) -> None:
+def save(figure: Figure, paths: Sequence[Path]) -> None:
     for path in paths:
-        with output(path, named=path == named) as draft:
-            figure.savefig(draft, dpi=150)
+        with output(path) as draft:
+            figure.savefig(draft)

@@ -16,23 +16,26 @@ REDRAWS = 1000
 SHUFFLES = 2000
 
 
+def trimmed_mean(envs: Sequence[np.ndarray], cut: float) -> np.ndarray:
+    """The mean without this share at each end, where each env weighs the same."""
+    values = np.concatenate(envs, axis=-1)
+    counts = np.array([env.shape[-1] for env in envs])
+    weights = np.repeat(1 / (counts * len(counts)), counts)[values.argsort()]
+    reached = weights.cumsum(axis=-1)
+    kept = reached.clip(cut, 1 - cut) - (reached - weights).clip(cut, 1 - cut)
+    return np.average(np.sort(values), axis=-1, weights=kept)
+
+
 def iqm(*envs: Values) -> np.ndarray:
     """The interquartile mean over the last axis: the mean without the lowest and highest quarter.
 
     Several envs weigh the same even if some lack runs, so that losing a hard env's raises no score.
     """
     arrays = [np.asarray(env, float) for env in envs]
-    values = np.concatenate(arrays, axis=-1)
-    runs = values.shape[-1]
-    if len({array.shape[-1] for array in arrays}) == 1:
-        return np.sort(values)[..., runs // 4 : runs - runs // 4].mean(axis=-1)
-    counts = np.array([array.shape[-1] for array in arrays])
-    order = values.argsort(axis=-1)
-    weights = np.repeat(1 / (counts * len(counts)), counts)[order]
-    cut = runs // 4 / runs
-    reached = weights.cumsum(axis=-1)
-    kept = reached.clip(cut, 1 - cut) - (reached - weights).clip(cut, 1 - cut)
-    return np.average(np.take_along_axis(values, order, axis=-1), axis=-1, weights=kept)
+    runs = sum(array.shape[-1] for array in arrays)
+    if len(arrays) > 1:
+        return trimmed_mean(arrays, runs // 4 / runs)
+    return np.sort(arrays[0])[..., runs // 4 : runs - runs // 4].mean(axis=-1)
 
 
 def interval(*envs: Values) -> list | None:
@@ -53,7 +56,13 @@ def interval(*envs: Values) -> list | None:
     freedom = (seeds - 1) * max(1, len(arrays) / 2)  # the middle half of the envs decides it
     widening = special.stdtrit(freedom, 0.975) / special.ndtri(0.975) * (seeds / (seeds - 1)) ** 0.5
     centre = iqm(*arrays)
-    return (centre + widening * (ends - centre)).tolist()
+    ends = centre + widening * (ends - centre)
+    # iqm drops whole runs, so it weighs the envs otherwise than exact quarters would. No redraw
+    # shows that error, so the interval is stretched by it.
+    if len(arrays) > 1:
+        shift = trimmed_mean(arrays, 0.25) - centre
+        ends += np.sort([shift, 0 * shift], axis=0)
+    return ends.tolist()
 
 
 def median_or_none(values: Sequence[float | None]) -> float | None:
@@ -77,19 +86,6 @@ def standardized(entries: Sequence[Values]) -> list[np.ndarray]:
     return np.split(values, np.cumsum([len(entry) for entry in entries])[:-1])
 
 
-def shuffled_sums(entries: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray:
-    """Each entry's sum [SHUFFLES, entries]: first as it is, then with the runs dealt out anew."""
-    values = np.concatenate(entries)
-    starts = np.cumsum([0, *map(len, entries[:-1])])
-    parts = []
-    for _ in range(SHUFFLES // 200):  # in parts, to bound the memory
-        runs = rng.permuted(np.tile(values, (200, 1)), axis=1)
-        parts.append(np.add.reduceat(runs, starts, axis=1))
-    sums = np.concatenate(parts)
-    sums[0] = np.add.reduceat(values, starts)
-    return sums
-
-
 def entries_differ(envs: Sequence[Mapping[str, Values]]) -> bool:
     """Whether any entry differs from any other, given their returns on each env.
 
@@ -102,7 +98,10 @@ def entries_differ(envs: Sequence[Mapping[str, Values]]) -> bool:
     leads: dict[str, np.ndarray] = {}
     for env in envs:
         sizes = np.array([len(runs) for runs in env.values()])
-        sums = shuffled_sums(standardized(list(env.values())), rng) / np.sqrt(sizes)
+        values = np.concatenate(standardized(list(env.values())))
+        shuffles = rng.permuted(np.tile(values, (SHUFFLES, 1)), axis=1)
+        shuffles[0] = values
+        sums = np.add.reduceat(shuffles, sizes.cumsum() - sizes, axis=1) / np.sqrt(sizes)
         explained = (sums**2).sum(axis=1) / sizes.sum()
         within -= sizes.sum() * np.log(1 + 1e-6 - explained)  # the likelihood ratio
         for entry, column in zip(env, sums.T, strict=True):

@@ -6,10 +6,17 @@ from typing import Any
 
 from ..base.files import Json
 from ..base.tables import return_format, shown, shown_interval, table
+from .caveats import by_seeds
 from .stats import ENOUGH_SEEDS
 from .verdicts import TOO_FEW
 
 Table = list[list[str]]  # its first row is the header
+COLUMNS = {
+    "solved": ("solved_share", ".0%"),
+    "steps to solve": ("steps_to_threshold", ",.0f"),
+    "seconds to solve": ("seconds_to_threshold", ".1f"),
+    "steps/s": ("steps_per_second", ",.0f"),
+}
 
 
 def shown_count(done: int, planned: int) -> str:
@@ -17,23 +24,13 @@ def shown_count(done: int, planned: int) -> str:
 
 
 def entry_table(rows: list[Json]) -> Table:
-    header = ["env", "entry", "seeds", "return", "95% interval", "solved"]
-    cells = [[*header, "steps to solve", "seconds to solve", "steps/s"]]
+    cells = [["env", "entry", "seeds", "return", "95% interval", *COLUMNS]]
     for row in rows:
         digits = return_format(row["iqm"] or max(row["interval"] or [0], key=abs))
-        cells.append(
-            [
-                row["env_id"],
-                row["entry"] + (" (uses demonstrations)" if row["uses_demos"] else ""),
-                shown_count(row["seeds"], row["seeds_planned"]),
-                shown(row["iqm"], digits),
-                shown_interval(row["interval"], digits),
-                shown(row["solved_share"], ".0%"),
-                shown(row["steps_to_threshold"], ",.0f"),
-                shown(row["seconds_to_threshold"], ".1f"),
-                shown(row["steps_per_second"], ",.0f"),
-            ]
-        )
+        entry = row["entry"] + (" (uses demonstrations)" if row["uses_demos"] else "")
+        names = [row["env_id"], entry, shown_count(row["seeds"], row["seeds_planned"])]
+        returns = [shown(row["iqm"], digits), shown_interval(row["interval"], digits)]
+        cells.append([*names, *returns, *(shown(row[key], form) for key, form in COLUMNS.values())])
     return cells
 
 
@@ -65,8 +62,8 @@ def overall_table(rows: list[Json]) -> Table:
     return cells
 
 
-def has_scores(summary: Json) -> bool:
-    return any(row["scores"] for row in summary.get("aggregate", ()))
+def scored(summary: Json) -> list[Json]:
+    return [row for row in summary.get("aggregate", ()) if row["scores"]]
 
 
 def as_flag(name: str, value: Any) -> str:
@@ -74,21 +71,17 @@ def as_flag(name: str, value: Any) -> str:
     if isinstance(value, bool):
         return f"--{flag}" if value else f"--no-{flag}"
     values = value if isinstance(value, list) else [value]
-    return " ".join(
-        [f"--{flag}", *(f"{x:.3g}" if isinstance(x, float) else str(x) for x in values)]
-    )
+    return f"--{flag} " + " ".join(f"{x:.3g}" if isinstance(x, float) else str(x) for x in values)
+
+
+def why_unfinished(row: Json, run: Json) -> list[str]:
+    return [] if run["status"] == "finished" else [f"{run['status']}: {run['reason']}".rstrip(": ")]
 
 
 def notes(summary: Json) -> list[str]:
     """Runs that did not finish, faults of the envs, and all else that bears on a result."""
     rows = summary["entries"]
-    seeds = defaultdict(list)
-    for row in rows:
-        for run in row["runs"]:
-            if run["status"] != "finished":
-                why = f"{run['status']}: {run['reason']}".rstrip(": ")
-                seeds[f"{row['entry']} on {row['env_id']}", why].append(str(run["seed"]))
-    lines = [f"{who}, seed {', '.join(which)}: {why}" for (who, why), which in seeds.items()]
+    lines = by_seeds(rows, why_unfinished)
     if any(row["seeds"] and row["seeds_failed"] for row in rows):
         lines.append("Failed runs rank last. Where over a quarter failed, there is no return.")
     for env_id, findings in summary.get("findings", {}).items():
@@ -112,7 +105,7 @@ def for_terminal(summary: Json) -> str:
     first = summary["entries"][0]["entry"]
     tables = [entry_table(summary["entries"])]
     tables.append(pair_table([pair for pair in summary["pairs"] if pair["entry"] == first]))
-    if has_scores(summary):
+    if scored(summary):
         tables += [scale_table(summary["scales"]), overall_table(summary["aggregate"])]
         tables.append(pair_table([x for x in summary["aggregate_pairs"] if x["entry"] == first]))
     parts = [table(cells) for cells in tables if len(cells) > 1]
@@ -134,7 +127,7 @@ def markdown(summary: Json) -> str:
     )
     parts = ["# Comparison", method, table(entry_table(summary["entries"]), escape)]
     parts += ["\n".join(f"- {escape(note)}" for note in notes(summary)), "![curves](curves.png)"]
-    if has_scores(summary):
+    if scored(summary):
         scoring = (
             "A run's score is (return - random play) / (reference - random play). The overall "
             "score is their interquartile mean, and its interval redraws the seeds of each env."
@@ -146,4 +139,4 @@ def markdown(summary: Json) -> str:
     if len(pairs) > 1:
         level = "If all entries were equal, at most one report in 20 would give any verdict."
         parts += ["## Pairs", level, table(pairs, escape)]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    return "\n\n".join(filter(None, parts))

@@ -1,69 +1,49 @@
 """Draws a search: each trial's value against its number, and against each flag."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from ..base.files import Json
-from . import figures
-from .figures import COLOURS, GUIDE
+from .figures import COLOURS, GUIDE, log_scale, panels
 
 STYLES: dict[str, Json] = {
-    kind: {"label": kind, "color": colour, "marker": marker, "markersize": size, "linestyle": ""}
-    for kind, colour, marker, size in [
-        ("defaults", "black", "s", 5),
-        ("completed", COLOURS[0], "o", 4),
-        ("best", COLOURS[5], "*", 12),
-        ("pruned", "grey", "|", 7),
-        ("failed", COLOURS[1], "x", 5),
-    ]
+    "defaults": {"color": "black", "marker": "s", "markersize": 5},
+    "completed": {"color": COLOURS[0], "marker": "o"},
+    "best": {"color": COLOURS[5], "marker": "*", "markersize": 12},
+    "pruned": {"color": "grey", "marker": "|", "markersize": 7},
+    "failed": {"color": COLOURS[1], "marker": "x", "markersize": 5},
 }
 
 
-def draw(axes: Axes, trials: list[Json], places: list[float | None]) -> None:
-    for trial, place in zip(trials, places, strict=True):
-        if place is None:
-            continue
-        if trial["value"] is None:
-            axes.plot(place, 0.04, transform=axes.get_xaxis_transform(), **STYLES[trial["kind"]])
-        else:
-            axes.plot(place, trial["value"], **STYLES[trial["kind"]])
-    if trials[0]["value"] is not None:
-        axes.axhline(trials[0]["value"], **GUIDE)
-    known = [place for place in places if place is not None]
-    axes.update_datalim([(place, 0) for place in known], updatey=False)
-    axes.margins(x=0.08, y=0.15)
-
-
-@figures.look()
 def trials_figure(trials: list[Json], distributions: Mapping[str, Any], measure: str) -> Figure:
     """A trial has a number, a kind, a value and params. The distributions are Optuna's."""
-    count = 1 + len(distributions)
-    columns = 2 if count == 4 else min(3, count)
-    kinds = {trial["kind"] for trial in trials}
-    legend = [style for kind, style in STYLES.items() if kind in kinds]
-    if trials[0]["value"] is not None:
+    kinds = [kind for kind in STYLES if any(trial["kind"] == kind for trial in trials)]
+    legend = [STYLES[kind] | {"label": kind, "linestyle": ""} for kind in kinds]
+    if (level := trials[0]["value"]) is not None:
         legend.append(GUIDE | {"label": f"the defaults' {measure}"})
     caption = "Each mark is a trial. Those without a value lie along the foot of each panel."
-    figure = figures.new_figure((9, 0.2 + 2.3 * math.ceil(count / columns)), None, legend, caption)
-    first, *others = figures.grid(figure, count, columns)
-    first.set(xlabel="trial", ylabel=measure)
-    first.xaxis.set_major_locator(MaxNLocator(integer=True))
-    draw(first, trials, [trial["number"] for trial in trials])
-    for axes, (flag, distribution) in zip(others, distributions.items(), strict=True):
-        axes.sharey(first)
-        axes.set(xlabel=f"--{flag}", ylabel=measure)
-        places = [trial["params"].get(flag) for trial in trials]
-        if options := getattr(distribution, "choices", None):
-            places = [None if value is None else options.index(value) for value in places]
-            axes.set_xticks(range(len(options)), options)
-            axes.set_xlim(-0.4, len(options) - 0.6)
-        draw(axes, trials, places)
-        if getattr(distribution, "log", False):
-            axes.set_xlim(distribution.low / 1.3, distribution.high * 1.3)
-            figures.log_axis(axes)
+    figure = panels(1 + len(distributions), legend, caption)
+    figure.axes[0].locator_params("x", integer=True)
+    for axes, flag in zip(figure.axes, ["", *distributions], strict=True):
+        axes.sharey(figure.axes[0])
+        axes.set(xlabel=f"--{flag}" if flag else "trial", ylabel=measure, xmargin=0.1, ymargin=0.15)
+        if choices := getattr(distributions.get(flag), "choices", ()):
+            axes.set_xticks(range(len(choices)), choices)
+            axes.set_xlim(-0.4, len(choices) - 0.6)
+        for trial in trials:
+            x = trial["params"].get(flag) if flag else trial["number"]
+            if x is None:
+                continue
+            x = choices.index(x) if choices else x
+            if trial["value"] is None:
+                axes.plot(x, 0.04, transform=axes.get_xaxis_transform(), **STYLES[trial["kind"]])
+            else:
+                axes.plot(x, trial["value"], **STYLES[trial["kind"]])
+        if level is not None:
+            axes.axhline(level, **GUIDE)
+        if getattr(distributions.get(flag), "log", False):
+            axes.set_xlim(distributions[flag].low / 1.3, distributions[flag].high * 1.3)
+            log_scale(axes, "x")
     return figure

@@ -17,7 +17,7 @@ UNCLEAR = "no clear difference"
 def pairs_on(returns: Returns, alike: Callable[[str, str, str], bool]) -> list[Json]:
     """Each two entries that ran on all of these envs. Those that can be tested get a p-value."""
     envs = list(returns.values())
-    entries = [x for x in envs[0] if all(env.get(x) for env in envs)]
+    entries = [x for x in next(iter(envs), ()) if all(env.get(x) for env in envs)]
     tested = [x for x in entries if all(len(env[x]) >= stats.ENOUGH_SEEDS for env in envs)]
     place = {entry: index for index, entry in enumerate(tested)}
     if tested:

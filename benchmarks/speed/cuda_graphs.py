@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -83,8 +84,5 @@ def graphed(script: ModuleType) -> Iterator[Graphed]:
     steady = name == "learn" or not hasattr(script, "collect")
     require(steady, "graphs would not be reused: this script learns from whole rollouts")
     step = Graphed(getattr(script, name))
-    setattr(script, name, step)
-    try:
+    with patch.object(script, name, step):
         yield step
-    finally:
-        setattr(script, name, step.step)

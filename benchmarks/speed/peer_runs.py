@@ -1,7 +1,6 @@
-"""One measurement of one library, in a process of its own. peers.py starts it.
+"""One run of one library, in a process of its own, from a task in JSON to figures in JSON.
 
-It reads a JSON task from its argument and prints a JSON result. It imports a library only when
-asked, because the time to start is part of what is measured.
+It imports a library only when asked, because the time to start is part of what is measured.
 """
 
 import importlib
@@ -10,48 +9,25 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from types import SimpleNamespace
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 Json = dict[str, Any]
-SOLVED, EVAL_EVERY, EVAL_EPISODES = 475, 4096, 10
-
-
-class Course(NamedTuple):
-    """An env, with the return that wins a race on it and the steps between evaluations."""
-
-    env_id: str
-    goal: float
-    eval_every: int
-
-
-CARTPOLE = Course("CartPole-v1", SOLVED, EVAL_EVERY)
-LANDER = Course("LunarLander-v3", 200, 16_384)  # one rollout of the Zoo's settings
-MEADOW = Course("benchmarks.probe_tasks:Probe/Meadow-v0", 0.9, EVAL_EVERY)
-
-
-def course(task: Json) -> Course:
-    if task.get("picture"):
-        return MEADOW
-    return LANDER if task.get("lander") else CARTPOLE
-
-
-def race_episodes(task: Json) -> int:
-    """A picture's episode scores 0 or 1, so a few would let luck end the race."""
-    return 100 if task.get("picture") else EVAL_EPISODES
+Task = SimpleNamespace  # the fields of a Measure, with library, settings, seed and started
+FRAMES = "Frames-v0"
+STEP_TIMES: list[float] = []
 
 
 class Clock(gym.Wrapper):
-    """Notes the time of every real step of every env, the same way for each library."""
-
-    times: list[float] = []  # noqa: RUF012 (shared on purpose)
+    """Notes the CPU time of every real step of every env, the same way for each library."""
 
     def step(self, action: Any) -> Any:
-        self.times.append(time.perf_counter())
+        STEP_TIMES.append(time.process_time())
         return self.env.step(action)
 
 
@@ -70,124 +46,72 @@ class Frames(gym.Env):
         return self.frames[self.np_random.integers(16)], float(action == 0), False, False, {}
 
 
-def env_maker(task: Json, timed: bool) -> Callable[[], gym.Env]:
+gym.register(FRAMES, lambda **_: Frames(), max_episode_steps=100, disable_env_checker=True)
+
+
+def make_env(task: Task) -> gym.Env:
     """SB3's make_vec_env is not used: it sets a render mode, which slows LunarLander fourfold."""
-
-    def make() -> gym.Env:
-        if task["frames"]:
-            env: gym.Env = gym.wrappers.TimeLimit(Frames(), 100)
-        else:
-            env = gym.make(course(task).env_id)
-        return Clock(env) if timed else env
-
-    return make
+    return Clock(gym.make(task.env_id)) if task.figure == "rate" else gym.make(task.env_id)
 
 
-def finish(task: Json, **result: Any) -> NoReturn:
-    result["seconds"] = time.time() - task["started"]
-    # Not getrusage, whose peak includes that of the parent process.
-    status = Path("/proc/self/status").read_text()
-    result["peak_mb"] = int(status.partition("VmHWM:")[2].split()[0]) / 1024
-    print(json.dumps(result), flush=True)
+def judge(task: Task, steps: int, score: float, train_seconds: float, last: bool = False) -> None:
+    """Take an evaluation. The last one, or the first that reaches the goal, ends the process."""
+    if not last and score < task.goal:
+        return
+    figures = {"steps": steps, "score": score, "solved": score >= task.goal}
+    figures |= {"train_seconds": train_seconds, "seconds": time.time() - task.started}
+    status = Path("/proc/self/status").read_text()  # getrusage's peak includes the parent's
+    figures["peak_mb"] = int(status.partition("VmHWM:")[2].split()[0]) / 1024
+    if task.figure == "rate":  # over the middle half, past warm-up and any compiling
+        total = task.settings["total_timesteps"]
+        start, end = total // 4 + 100, total * 3 // 4 + 100  # at the same point of two rollouts
+        figures["rate"] = (end - start) / (STEP_TIMES[end] - STEP_TIMES[start])
+    print(json.dumps(figures), flush=True)
     sys.exit(0)
 
 
-def steady_rate(total: int) -> float:
-    """Steps per second over the middle half of the run, past warm-up and any compiling."""
-    first, last = total // 4 + 100, total * 3 // 4 + 100  # at the same point of two rollouts
-    return (last - first) / (Clock.times[last] - Clock.times[first])
-
-
-def speeds(total: int, call_seconds: float) -> Json:
-    """Real steps per second, over the middle half and over the whole call that trained."""
-    return {"rate": steady_rate(total), "call_rate": len(Clock.times) / call_seconds}
-
-
-class Referee:
-    """Takes a race's evaluations, and ends the process at the first that reaches the goal."""
-
-    def __init__(self, task: Json) -> None:
-        self.task = task
-        self.standing: Json = {"import_seconds": time.time() - task["started"]}
-
-    def judge(self, steps: int, score: float, train_seconds: float) -> None:
-        self.standing |= {"steps": steps, "score": score, "train_seconds": train_seconds}
-        if score >= course(self.task).goal:
-            finish(self.task, solved=True, **self.standing)
-
-    def give_up(self) -> NoReturn:
-        finish(self.task, solved=False, **self.standing)
-
-
-def race_ours(script: Any, flags: Json, task: Json) -> None:
-    referee = Referee(task)
+def run_ours(task: Task) -> None:
+    script, log = importlib.import_module(task.script), []
 
     def on_log(row: Json) -> None:
+        log.append(row)
         if "eval_return" in row:  # the log's clock stands still during evaluations
-            referee.judge(row["step"], row["eval_return"], row["seconds"])
+            judge(task, row["step"], row["eval_return"], row["seconds"])
 
-    env_id, _, every = course(task)
-    args = script.Args(**flags, env_id=env_id, eval_every=every, eval_episodes=race_episodes(task))
-    script.train(args, on_log=on_log)
-    referee.give_up()
-
-
-def time_ours(script: Any, flags: Json, task: Json) -> None:
-    args = script.Args(**flags, eval_episodes=0)
-    start = time.perf_counter()
-    result = script.train(args, env_maker(task, timed=True))
-    rates = speeds(args.total_timesteps, time.perf_counter() - start)
-    episodes = 1 if task["frames"] else EVAL_EPISODES
-    trial = script.Args(evaluate=result.run_dir / "policy.pt", eval_episodes=episodes, device="cpu")
-    returns = script.play(trial, env_maker(task, timed=False))
-    finish(task, **rates, score=float(np.mean(returns)))
-
-
-def run_ours(task: Json) -> None:
-    script = importlib.import_module(task["algorithm"])
+    flags = task.settings | {"env_id": task.env_id, "seed": task.seed, "device": "cpu"}
+    flags |= {"eval_every": task.eval_every, "eval_episodes": task.episodes, "threads": 1}
+    env_fn = partial(make_env, task) if task.figure == "rate" else None
     with tempfile.TemporaryDirectory() as folder:
-        flags = task["settings"] | {"seed": task["seed"], "run_dir": folder}
-        flags |= {"threads": 1, "device": "cpu"}
-        (race_ours if task["race"] else time_ours)(script, flags, task)
+        result = script.train(script.Args(**flags, run_dir=folder), env_fn, on_log)
+    judge(task, result.steps, float(np.mean(result.eval_returns)), log[-1]["seconds"], last=True)
 
 
-def build_peer(task: Json) -> tuple[Any, int]:
-    """A Stable-Baselines3 or SBX model, and its budget. A list [x] stands for x falling to 0."""
+def build_peer(task: Task) -> Any:
+    """A Stable-Baselines3 or SBX model. A list [x] among its settings stands for x falling to 0."""
     import torch
-    from stable_baselines3.common.vec_env import DummyVecEnv
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-    torch.set_num_threads(1)
-    settings = dict(task["settings"])
-    total, count = settings.pop("total_timesteps"), settings.pop("num_envs")
+    settings = {k: x for k, x in task.settings.items() if k != "total_timesteps"}
+    envs: Any = DummyVecEnv([partial(make_env, task)] * settings.pop("num_envs", 1))
+    if scaling := settings.pop("normalize", None):
+        envs = VecNormalize(envs, **scaling)
+    if (sizes := settings.pop("hidden_sizes", None)) is not None:  # with ReLU, as ours
+        sbx = task.library == "sbx"
+        relu = importlib.import_module("flax.linen").relu if sbx else torch.nn.ReLU
+        settings["policy_kwargs"] = {"net_arch": sizes, "activation_fn": relu}
     for name, value in settings.items():
         if isinstance(value, list):
             settings[name] = lambda left, start=value[0]: start * left
-    envs: Any = DummyVecEnv([env_maker(task, timed=not task["race"])] * count)
-    if scaling := settings.pop("normalize", None):
-        from stable_baselines3.common.vec_env import VecNormalize
-
-        envs = VecNormalize(envs, **scaling)
-    if settings.pop("relu", False):
-        relu = (
-            importlib.import_module("flax.linen").relu
-            if task["library"] == "sbx"
-            else torch.nn.ReLU
-        )
-        settings["policy_kwargs"] = settings["policy_kwargs"] | {"activation_fn": relu}
-    kind = getattr(importlib.import_module(task["library"]), task["algorithm"].upper())
-    policy = "CnnPolicy" if task["frames"] or task.get("picture") else "MlpPolicy"
-    return kind(policy, envs, seed=task["seed"], device="cpu", **settings), total
+    kind = getattr(importlib.import_module(task.library), "PPO" if task.script == "ppo" else "DQN")
+    policy = "CnnPolicy" if len(envs.observation_space.shape) == 3 else "MlpPolicy"
+    return kind(policy, envs, seed=task.seed, device="cpu", **settings)
 
 
-def evaluate_peer(model: Any, task: Json, seed: int) -> float:
+def evaluate_peer(model: Any, task: Task) -> float:
     """One greedy episode in each of several envs, stepped side by side."""
-    count = 1 if task["frames"] else race_episodes(task)
-    envs = (
-        gym.vector.SyncVectorEnv([env_maker(task, False)] * count)
-        if task["frames"]
-        else gym.make_vec(course(task).env_id, count)
-    )
-    obs, playing, returns = envs.reset(seed=seed)[0], np.ones(count, bool), np.zeros(count)
+    envs = gym.make_vec(task.env_id, task.episodes)  # as fast as ours, since a race counts it
+    obs, _ = envs.reset(seed=model.num_timesteps + task.seed)
+    playing, returns = np.ones(task.episodes, bool), np.zeros(task.episodes)
     scaler = model.get_vec_normalize_env()
     while playing.any():
         action = model.predict(scaler.normalize_obs(obs) if scaler else obs, deterministic=True)[0]
@@ -197,47 +121,28 @@ def evaluate_peer(model: Any, task: Json, seed: int) -> float:
     return float(returns.mean())
 
 
-def race_peer(task: Json) -> None:
-    referee = Referee(task)
-    model, total = build_peer(task)
+def run_peer(task: Task) -> None:
+    model = build_peer(task)
     start = time.perf_counter()
 
-    def evaluate() -> None:
+    def evaluate(last: bool = False) -> None:
         nonlocal start
-        steps = model.num_timesteps
         train_seconds = time.perf_counter() - start
-        referee.judge(steps, evaluate_peer(model, task, steps + task["seed"]), train_seconds)
+        judge(task, model.num_timesteps, evaluate_peer(model, task), train_seconds, last)
         start = time.perf_counter() - train_seconds  # the training clock stands still
 
     def each_step(*_: object) -> bool:
         # One step late, so that the policy has learnt from the last rollout, as ours has.
         before = model.num_timesteps - model.n_envs
-        if before and before % course(task).eval_every < model.n_envs:
+        if before and before % task.eval_every < model.n_envs:
             evaluate()
         return True
 
-    model.learn(total, callback=each_step)
-    evaluate()
-    referee.give_up()
-
-
-def time_peer(task: Json) -> None:
-    model, total = build_peer(task)
-    start = time.perf_counter()
-    model.learn(total)
-    rates = speeds(total, time.perf_counter() - start)
-    score = evaluate_peer(model, task, task["seed"])
-    replay = vars(getattr(model, "replay_buffer", model)).values()
-    finish(task, **rates, score=score, replay_bytes=sum(getattr(x, "nbytes", 0) for x in replay))
-
-
-def run_peer(task: Json) -> None:
-    importlib.import_module(task["library"])
-    (race_peer if task["race"] else time_peer)(task)
+    model.learn(task.settings["total_timesteps"], callback=each_step if task.eval_every else None)
+    evaluate(last=True)
 
 
 if __name__ == "__main__":
-    given = json.loads(sys.argv[1])
+    given = Task(**json.loads(sys.argv[1]))
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    sys.path[0] = given["root"]
-    (run_ours if given["library"] == "ours" else run_peer)(given)
+    (run_ours if given.library == "ours" else run_peer)(given)

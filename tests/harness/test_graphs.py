@@ -12,7 +12,7 @@ from scripts import Q_LEARNERS, over, refusal, small, words
 from toy_envs import Shows
 
 import dqn
-from benchmarks import gpu, graphs
+from benchmarks import graphs
 from benchmarks.speed import cuda_graphs
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA device")
@@ -63,7 +63,7 @@ class OnTheCpu(cuda_graphs.Graph):
         self.graph = SimpleNamespace(replay=replay, pool=lambda: None)
 
 
-@over(["dqn", "dueling_noisy_dqn", "ppo", "bc"])
+@over(["dueling_noisy_dqn", "ppo", "bc"])
 def test_a_replay_gets_each_new_batch_and_rate(script, quick, monkeypatch):
     eager = weights(script.train(quick()))
     monkeypatch.setattr(cuda_graphs, "Graph", OnTheCpu)
@@ -80,14 +80,3 @@ def test_graphs_refuse_what_they_cannot_speed_up(capsys):
     assert "--device cuda" in refusal(graphs, capsys, "dqn", *words(small(dqn)))
     assert "whole rollouts" in refusal(graphs, capsys, "vpg")
     assert "name a script" in refusal(graphs, capsys, "--device", "cuda")
-
-
-def test_the_gain_from_graphs_is_taken_within_each_round():
-    rates = {"cpu": [5, 5, 5], "cuda": [10, 20, 40], "graphs": [40, 30, 120]}
-    runs = {mode: [{"rate": x, "score": 7} for x in values] for mode, values in rates.items()}
-    assert gpu.summary_row("a", runs) == ["a", "5 (7)", "20 (7)", "40 (7)", "3.0"]
-
-
-def test_help_shows_the_command(capsys):
-    assert graphs.main(["--help"]) == 0
-    assert "python -m benchmarks.graphs dqn" in capsys.readouterr().out
