@@ -3,7 +3,9 @@
 python -m benchmarks.demos log.csv --env-id CartPole-v1 --out demos.npz
 """
 
+import importlib.util
 import sys
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +18,8 @@ import tyro
 from .base.cli import UsageError, require, run_command
 from .base.files import replacing
 from .base.tables import return_format
-from .logs.columns import Matcher, Part
-from .logs.log import Log
-from .logs.sources import find_files, open_logs
+from .logs.columns import Part, header_test, match, parts_of
+from .logs.sources import Log, find_files, read_archive
 from .logs.steps import join, read_steps
 from .playing.envs import one_line, parse_kwargs, search_current_folder
 
@@ -47,11 +48,11 @@ class Args:
     clip_actions: bool = False  # clip Box actions to the env's bounds, in place of refusing them
 
 
-def spaces_of(args: Args) -> tuple[gym.Space | None, gym.Space | None]:
+def spaces_of(args: Args) -> dict[str, gym.Space]:
     if not args.env_id:
         needs_env = args.env_kwargs or args.clip_actions
         require(not needs_env, "--env-kwargs and --clip-actions need an --env-id")
-        return None, None
+        return {}
     kwargs = parse_kwargs(args.env_kwargs)
     search_current_folder()
     try:
@@ -59,7 +60,18 @@ def spaces_of(args: Args) -> tuple[gym.Space | None, gym.Space | None]:
     except Exception as error:
         raise UsageError(f"--env-id {args.env_id}: {one_line(error)}") from error
     with closing(env):
-        return env.observation_space, env.action_space
+        require(env.action_space.shape is not None, "the env's actions must be one array")
+        return {"observations": env.observation_space, "actions": env.action_space}
+
+
+def logs_in(file: Path, parts: list[Part], sheets: tuple[str, ...]) -> Iterable[Log]:
+    if file.suffix.lower() == ".npz":
+        return read_archive(file)
+    has_extra = all(map(importlib.util.find_spec, ("pandas", "openpyxl", "pyarrow")))
+    require(has_extra, "tables need the extra `tables`: pip install pandas openpyxl pyarrow")
+    from .logs.tables import read_tables
+
+    return read_tables(file, header_test(parts), sheets)
 
 
 def describe(log: Log, found: dict[Part, list[int]]) -> str:
@@ -78,16 +90,16 @@ def convert(args: Args) -> int:
     files = find_files(args.files, args.out)
     is_free = args.overwrite or not args.out.exists()
     require(is_free, f"{args.out} exists: name another with --out, or give --overwrite")
-    matcher = Matcher(*spaces_of(args), vars(args))
+    parts = parts_of(spaces_of(args), vars(args))
 
     logs, shown = [], set()
     for file in files:
-        for log in open_logs(file, matcher.wanted, args.sheets, args.decimal):
-            found = matcher.match(log)
+        for log in logs_in(file, parts, args.sheets):
+            found = match(log, parts, args.ignore)
             if (description := describe(log, found)) not in shown:
                 print(f"{log.place}:\n{description}")
                 shown.add(description)
-            logs.append((log.place, read_steps(log, found, args.clip_actions)))
+            logs.append((log.place, read_steps(log, found, args.decimal, args.clip_actions)))
     arrays = join(logs)
     with replacing(args.out) as draft:
         np.savez_compressed(draft, **arrays)

@@ -9,14 +9,13 @@ import signal
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import tyro
 
 from .base.cli import Stopped, UsageError, require, run_command
 from .base.folders import saved_flags
-from .base.upgrade import RUN_FILES, opened, upgrade_file, upgrade_flags
+from .base.upgrade import RUN_FILES, opened, upgrade_file
 from .running.released import SCRIPTS
 
 
@@ -24,8 +23,7 @@ from .running.released import SCRIPTS
 class Args:
     """Upgrade saved files in place. Each original stays beside its file, as NAME.v1."""
 
-    path: tyro.conf.Positional[Path]  # a policy or checkpoint, a run's folder, or a tree of them
-    more: tyro.conf.Positional[tuple[Path, ...]] = ()  # more of those
+    paths: tyro.conf.Positional[tuple[Path, ...]]  # policies, checkpoints, runs or trees of them
     demos: tuple[Path, ...] = ()  # where the demonstrations of bc.py's runs are, if they have moved
 
 
@@ -51,6 +49,10 @@ def needs_its_old_script(run: Path) -> bool:
 
 
 def files_under(root: Path) -> Iterator[Path]:
+    if not root.is_dir():
+        opened(root)  # which refuses a path that is missing or foreign
+        yield root
+        return
     for folder in sorted({path.parent for path in root.rglob("*.pt")}):
         if folder != root and needs_its_old_script(folder):
             print(f"left {folder}: its comparison runs it with an edited script of its own")
@@ -63,28 +65,17 @@ def stop(number: int, frame: object) -> None:
 
 
 def migrate(args: Args) -> int:
-    roots = [path.expanduser() for path in (args.path, *args.more)]
-    for root in roots:
-        require(root.exists(), f"{root} does not exist")
-        if not root.is_dir():
-            opened(root)
-    found = (path for root in roots for path in (files_under(root) if root.is_dir() else [root]))
-    paths = list(dict.fromkeys(found))
-    steps = {path: partial(upgrade_file, path, args.demos) for path in paths}
-    steps |= {path.with_name("args.json"): partial(upgrade_flags, path.parent) for path in paths}
-
-    upgraded, errors = 0, set()
-    for path, upgrade in steps.items():
+    require(args.paths, "name the files or folders to upgrade")
+    upgraded = errors = 0
+    for path in dict.fromkeys(x for root in args.paths for x in files_under(root.expanduser())):
         try:
-            if upgrade():
-                print(f"upgraded {path}", flush=True)
+            if upgrade_file(path, args.demos):
+                print(f"upgraded {path}, and kept the original beside it", flush=True)
                 upgraded += 1
         except (UsageError, OSError) as error:
-            if str(error) not in errors:
-                print(f"error: {error}", file=sys.stderr)
-            errors.add(str(error))
-    kept = ", with the originals kept as NAME.v1" if upgraded else ""
-    print(f"files upgraded: {upgraded}{kept}; errors: {len(errors)}")
+            print(f"error: {error}", file=sys.stderr)
+            errors += 1
+    print(f"files upgraded: {upgraded}; errors: {errors}")
     return 1 if errors else 0
 
 

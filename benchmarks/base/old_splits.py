@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -39,12 +38,14 @@ def with_split(checkpoint: Json, folder: Path, moved: Sequence[Path]) -> Json:
 
 def completed(checkpoint: Json, source: str) -> Json:
     flags, state, spaces = dict(checkpoint["args"]), checkpoint["state"], checkpoint["spaces"]
-    demos = read_demos(source, flags, spaces)
+    bc = import_script("bc")
+    args = bc.Args(demos=source, clip_actions=flags.get("clip_actions", False))
+    demos = bc.load_demos(args, bc.Spaces(spaces))
     actions = demos.actions
-    if not (spaces["action"]["sizes"] or flags.get("clip_actions")):
+    if not (spaces["action"]["sizes"] or args.clip_actions):
         # An action that rounding had put just beyond its bound was not clipped then.
         unbounded = [[end] * actions.shape[1] for end in (-math.inf, math.inf)]
-        actions = read_demos(source, flags, spaces | {"action_bounds": unbounded}).actions
+        actions = bc.load_demos(args, bc.Spaces(spaces | {"action_bounds": unbounded})).actions
 
     unmarked = np.arange(len(actions))  # each row counted as an episode
     for episode, longest in product([demos.episode, unmarked], [2, math.inf]):
@@ -57,12 +58,6 @@ def completed(checkpoint: Json, source: str) -> Json:
             state = state | {"checksum": demos.checksum(), "validation": validation}
             return checkpoint | {"args": flags, "state": state}
     raise ValueError(f"{source} holds other data")
-
-
-def read_demos(source: str, flags: Json, spaces: Json) -> Any:
-    bc = import_script("bc")
-    args = bc.Args(demos=source, clip_actions=flags.get("clip_actions", False))
-    return bc.load_demos(args, bc.Spaces(spaces))
 
 
 def held_out(episode: np.ndarray, fraction: float, seed: int, longest: float) -> np.ndarray:

@@ -32,7 +32,7 @@ LOADING = threading.Lock()  # torch has one list of allowed names for all thread
 
 def opened(path: Path) -> Json:
     """The content of a policy or checkpoint as it was saved. No code from the file is run."""
-    require(path.is_file(), f"{path} is not a file")
+    require(path.is_file(), f"{path}: no such file or folder")
     saved: Any = None
     try:
         names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
@@ -69,7 +69,7 @@ def read_log(path: Path) -> list[Json]:
     return [row for row in rows if is_number(row.get("step"))]
 
 
-def convert(path: Path, target: Path, whole: bool, demos: Sequence[Path] = ()) -> None:
+def convert(path: Path, target: Path, whole: bool, demos: Sequence[Path] = ()) -> Json:
     """Write an old file's content to the target in today's format: all of it, or the policy."""
     old = opened(path)
     with zipfile.ZipFile(path) as archive:  # torch would hide a flipped bit under a new checksum
@@ -91,6 +91,7 @@ def convert(path: Path, target: Path, whole: bool, demos: Sequence[Path] = ()) -
             os.fsync(file.fileno())
     except RuntimeError as error:  # torch hides a full disk behind an error of its own
         raise OSError(f"cannot write the upgrade of {path}: {error.__context__}") from error
+    return new
 
 
 @contextmanager
@@ -128,13 +129,22 @@ def holding(folder: Path) -> Iterator[None]:
             if log.exists() and sys.platform != "win32":  # the earlier releases locked their log
                 import fcntl
 
-                file = held.enter_context(log.open("rb"))
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                fcntl.flock(held.enter_context(log.open("rb")), fcntl.LOCK_SH | fcntl.LOCK_NB)
             if log.exists():
                 held.enter_context(filelock.FileLock(folder / ".lock", blocking=False))
         except (BlockingIOError, filelock.Timeout):
             raise UsageError(f"{folder} is in use by a run that is still going") from None
         yield
+
+
+def upgrade_flags(run: Path, flags: Json) -> None:
+    """Give an old args.json the flags of its run's upgraded file."""
+    record = saved_flags(run)
+    if record.get("format_version") == 1:
+        record.pop("own_streams", None)
+        record |= flags | {"format_version": POLICY_FORMAT}
+        keep_original(run / "args.json")
+        write_text(run / "args.json", json.dumps(record, indent=2, skipkeys=True))
 
 
 def upgrade_file(path: Path, demos: Sequence[Path] = ()) -> bool:
@@ -145,28 +155,16 @@ def upgrade_file(path: Path, demos: Sequence[Path] = ()) -> bool:
         if not is_old(path):  # another process was quicker
             return False
         with replacing(path) as draft:
-            convert(path, draft, whole=True, demos=demos)
+            new = convert(path, draft, whole=True, demos=demos)
             shutil.copymode(path, draft)
             keep_original(path)
-    return True
-
-
-def upgrade_flags(run: Path) -> bool:
-    """Bring args.json into line with the run's upgraded files, and say whether it was old."""
-    record = saved_flags(run)
-    sources = [run / name for name in ("checkpoint.pt", "policy.pt") if (run / name).exists()]
-    if record.get("format_version") != 1 or not sources or is_old(sources[0]):
-        return False
-    record.pop("own_streams", None)
-    record |= opened(sources[0])["args"] | {"format_version": POLICY_FORMAT}
-    with holding(run):
-        keep_original(run / "args.json")
-        write_text(run / "args.json", json.dumps(record, indent=2, skipkeys=True))
+            has_checkpoint = path.with_name("checkpoint.pt").exists()
+            if path.name == ("checkpoint.pt" if has_checkpoint else "policy.pt"):
+                upgrade_flags(path.parent, new["args"])  # first, so that a stop cannot skip it
     return True
 
 
 def upgrade_run(run: Path, demos: Sequence[Path] = ()) -> list[Path]:
     """Upgrade what a resume reads in a stopped run's folder. Gives the files that were old."""
-    paths = [run / name for name in RUN_FILES if (run / name).exists()]
-    changed = [path for path in paths if upgrade_file(path, demos)]
-    return [*changed, run / "args.json"] if upgrade_flags(run) else changed
+    paths = [run / name for name in RUN_FILES]
+    return [path for path in paths if path.exists() and upgrade_file(path, demos)]

@@ -7,16 +7,15 @@ from numbers import Number
 import numpy as np
 import pandas as pd
 
-from ..base.cli import UsageError, require
-from .log import Log
+from .sources import Log
 
-TEXT = "string[pyarrow]"  # a few bytes for each cell, where a Python string takes about 60
+TEXT = pd.StringDtype("pyarrow")  # a few bytes for each cell, where a Python string takes about 60
 TRUE = "true yes wahr ja vrai oui verdadero verdadeiro vero waar sant sann sand tosi prawda истина"
 FALSE = "false no falsch nein faux non falso onwaar falskt falsk usann epätosi fałsz ложь"
 TRUTH = dict.fromkeys(TRUE.split(), 1.0) | dict.fromkeys(FALSE.split(), 0.0)
 TOTAL = r"(?i)(\S+ )?((sub)?total[es]?|sum|summe|somme|suma|gesamt\w*|average|mean|mittelwert):?"
+EMPTY = "the cell is empty, or has no value"
 PIECE = 1_000_000  # the cells that are parsed at once
-MARKS = {".": "point", ",": "comma"}
 
 
 def number_pattern(decimal: str) -> str:
@@ -29,6 +28,15 @@ def number_pattern(decimal: str) -> str:
 
 def as_text(cells: pd.Series) -> pd.Series:
     return cells.astype(TEXT).fillna("").str.strip()
+
+
+def stored_numbers(cells: pd.Series) -> np.ndarray:
+    """The numbers that a Parquet file or a workbook stores as such, and NaN for other cells."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return cells.to_numpy(float, na_value=np.nan)
+    if cells.dtype == object:  # each cell has its own type
+        return np.array([cell if isinstance(cell, Number) else np.nan for cell in cells], float)
+    return np.full(len(cells), np.nan)
 
 
 def parse(text: pd.Series, decimal: str) -> np.ndarray:
@@ -54,80 +62,51 @@ def find_decimal_mark(text: pd.Series) -> tuple[str, int | None]:
     return "," if comma.sum() > point.sum() else ".", None
 
 
-def split(columns: Sequence[pd.Series]) -> tuple[np.ndarray, np.ndarray, pd.Series]:
-    """The numbers [columns, rows] stored as such, where there are none, and the text there."""
-    stored = np.full((len(columns), len(columns[0])), np.nan)
-    for values, cells in zip(stored, columns, strict=True):
-        if pd.api.types.is_numeric_dtype(cells):
-            values[:] = cells.to_numpy(float, na_value=np.nan)
-        elif cells.dtype == object:  # as in a workbook, where each cell has its own type
-            values[:] = [cell if isinstance(cell, Number) else np.nan for cell in cells]
-    is_text = np.isnan(stored)
-    text = [cells[gaps].astype(TEXT) for cells, gaps in zip(columns, is_text, strict=True)]
-    return stored, is_text, as_text(pd.concat(text, ignore_index=True))
-
-
 class Table(Log):
-    def __init__(
-        self, place: str, names: Sequence[str], cells: pd.DataFrame, decimal: str | None
-    ) -> None:
-        """The cells' index holds the rows' numbers, as a spreadsheet shows them."""
-        require(len(cells), f"{place} has no rows below its header")
-        self.place, self.cells, self.decimal = place, cells, decimal
-        self.names = [name.strip() for name in names]
-
-    def cell(self, row: int, column: int) -> str:
-        return f"row {self.cells.index[row]}, column {self.names[column]!r}"
+    """A log whose content is a DataFrame, with the columns' positions as its labels."""
 
     def labels(self, column: int) -> np.ndarray:
-        text = as_text(self.cells.iloc[:, column])
+        text = as_text(self.content[column]).str.normalize("NFKC")  # a full-width 7 is a 7
         if (text == "").any():
-            raise self.refusal((text == "").argmax(), column, "the cell is empty")
+            raise self.refusal((text == "").argmax(), column, EMPTY)
         return pd.factorize(text)[0]
 
-    def numbers(self, columns: Sequence[int]) -> dict[int, np.ndarray]:
+    def numbers(self, columns: Sequence[int], decimal: str | None) -> dict[int, np.ndarray]:
+        def refusal(cell: int, problem: str) -> Exception:
+            entry, row = np.argwhere(is_text)[cell]
+            problem = f"{text[cell][:40]!r} {problem}" if text[cell] else EMPTY
+            return self.refusal(row, columns[entry], problem)
+
         self.refuse_a_named_total()
-        values, is_text, text = split([self.cells.iloc[:, column] for column in columns])
-        decimal, doubtful = (self.decimal, None) if self.decimal else find_decimal_mark(text)
+        values = np.array([stored_numbers(self.content[column]) for column in columns])
+        is_text = ~np.isfinite(values)
+        cells = (self.content[column][rows] for column, rows in zip(columns, is_text, strict=True))
+        text = pd.concat(map(as_text, cells), ignore_index=True)
+        decimal, doubtful = (decimal, None) if decimal else find_decimal_mark(text)
         if doubtful is not None:
-            entry, row = np.argwhere(is_text)[doubtful]
-            doubt = f"{text[doubtful]!r} may have decimals or thousands"
             remedy = 'give --decimal "." or --decimal ","'
-            raise self.refusal(row, columns[entry], f"{doubt}: {remedy}")
-        pieces = [parse(text[at : at + PIECE], decimal) for at in range(0, len(text), PIECE)]
+            raise refusal(doubtful, f"may have decimals or thousands: {remedy}")
+        pieces = (parse(text[at : at + PIECE], decimal) for at in range(0, len(text), PIECE))
         values[is_text] = np.concatenate([[], *pieces])
-        is_finite = np.isfinite(values)
-        if not is_finite.all():
-            row, entry = divmod(int(is_finite.T.argmin()), len(columns))
-            raise self.not_a_number(row, columns[entry], decimal)
+        if not np.isfinite(values).all():
+            cell = int(np.isfinite(values[is_text]).argmin())
+            mark = f" with the decimal mark {decimal!r}" if re.search("[.,]", text[cell]) else ""
+            raise refusal(cell, f"is not a finite number{mark}")
         numbers = dict(zip(columns, values, strict=True))
         self.refuse_a_row_of_sums(numbers)
         return numbers
 
-    def not_a_number(self, row: int, column: int, decimal: str) -> UsageError:
-        found = as_text(self.cells.iloc[:, column]).iloc[row]
-        problem = f"{found[:40]!r} is not a finite number"
-        if found == "":
-            problem = "the cell is empty, or has no value"
-        elif "." in found or "," in found:
-            problem += f" with a decimal {MARKS[decimal]}"
-        return self.refusal(row, column, problem)
-
     def refuse_a_named_total(self) -> None:
-        for column, last in enumerate(self.cells.iloc[-1]):
+        for column, last in enumerate(self.content.iloc[-1]):
             if isinstance(last, str) and re.fullmatch(TOTAL, last.strip()):
-                same = (as_text(self.cells.iloc[:, column]) == last.strip()).to_numpy(bool)
+                same = (as_text(self.content[column]) == last.strip()).to_numpy(bool)
                 is_category = (same[1:] & same[:-1]).any()  # totals do not follow one another
                 if not is_category:
                     raise self.refusal(-1, column, f"{last!r} marks a row of totals: delete it")
 
     def refuse_a_row_of_sums(self, numbers: dict[int, np.ndarray]) -> None:
         """Sums have been taken if the last row holds one in most columns, and not by chance."""
-        sums = [
-            column
-            for column, values in numbers.items()
-            if np.count_nonzero(values[:-1]) >= 5
-            and np.isclose(values[:-1].sum(), values[-1], 1e-3)
-        ]
+        long = {column: x for column, x in numbers.items() if np.count_nonzero(x[:-1]) >= 5}
+        sums = [column for column, x in long.items() if np.isclose(x[:-1].sum(), x[-1], 1e-3)]
         if len(sums) > len(numbers) / 2:
             raise self.refusal(-1, sums[0], "the row holds the sums of those above: delete it")

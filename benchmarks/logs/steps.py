@@ -1,41 +1,37 @@
 """Checks a log's columns against the spaces, and cuts its rows into episodes."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 
 from ..base.cli import UsageError, require
 from ..base.files import FORMAT_VERSION
-from .columns import ENV_LABELS, MARKS, Part
-from .log import Log
+from .columns import ENV_LABELS, MARKS, USUAL, Part
+from .sources import Log
 
 Arrays = dict[str, np.ndarray]
+Columns = dict[int, np.ndarray]
 
 
-@dataclass
 class Block:
-    """The numbers of one part, and where each came from."""
+    """The numbers of one part [rows, entries], and the column that each entry came from."""
 
-    log: Log
-    values: np.ndarray  # [rows, entries]
-    columns: np.ndarray  # [entries]
-    shape: tuple[int, ...]  # of one row
-
-    @classmethod
-    def of(cls, log: Log, part: Part, columns: list[int], arrays: list[np.ndarray]) -> "Block":
-        flat = [array.reshape(len(array), -1) for array in arrays]
-        values = np.hstack(flat) if len(flat) > 1 else flat[0]
-        shape = arrays[0].shape[1:] if len(arrays) == 1 else values.shape[1:]
-        if part.space is not None:
-            wanted = part.space.shape or ()
-            fits = shape == wanted or (len(shape) < 2 and values.shape[1] == math.prod(wanted))
-            problem = f"a row of {part.name} has the shape {shape or (1,)}"
-            require(fits, f"{log.place}: {problem}, and the env's space has {wanted or (1,)}")
-            shape = wanted
-        return cls(log, values, np.repeat(columns, [x.shape[1] for x in flat]), shape)
+    def __init__(self, log: Log, part: Part, columns: list[int], data: Columns, rows: int) -> None:
+        for column in columns:
+            length = len(data[column])
+            has_last = part.flag == "observations" and length == rows + 1  # no action follows it
+            problem = f"{log.names[column]!r} has {length} rows, for {rows} actions"
+            require(length == rows or has_last, f"{log.place}: {problem}")
+        flat = [data[column][:rows].reshape(rows, -1) for column in columns]
+        self.log, self.part, self.values = log, part, np.hstack(flat) if flat[1:] else flat[0]
+        self.columns = np.repeat(columns, [array.shape[1] for array in flat])
+        shape = data[columns[0]].shape[1:] if len(columns) == 1 else self.columns.shape
+        self.shape = shape if part.space is None else part.space.shape or ()  # of one row
+        fits = shape == self.shape or (len(shape) < 2 and math.prod(shape) == math.prod(self.shape))
+        problem = f"a row of {part.name} has the shape {shape or (1,)}"
+        require(fits, f"{log.place}: {problem}, and the env's space has {self.shape or (1,)}")
 
     def check(self, good: np.ndarray, problem: str, *bounds: Any) -> None:
         """Refuse the first value that is not good. Its entry's bounds fill the problem's {}."""
@@ -45,165 +41,136 @@ class Block:
             value = float(self.values[row, entry])
             raise self.log.refusal(row, self.columns[entry], f"{value:.9g} {problem.format(*ends)}")
 
-    def check_whole(self, low: Any, high: Any) -> None:
-        good = (self.values >= low) & (self.values <= high) & (self.values % 1 == 0)
-        self.check(good, "is outside the space: expected a whole number from {} to {}", low, high)
-
     def flags(self) -> np.ndarray:
         problem = "is neither true nor false, nor 1 or 0; --ignore leaves a column"
         self.check((self.values == 0) | (self.values == 1), problem)
         return self.values.astype(bool)
 
+    def fitted(self, clip: bool) -> np.ndarray:
+        """The values in the type of their space, which they must fit."""
+        space, values = self.part.space, self.values
+        dtype: Any = values.dtype if space is None else np.dtype(space.dtype)
+        if self.part.is_mask or dtype.kind == "b":
+            return self.flags()
+        if values.dtype.kind == "f":
+            self.check(np.abs(values) <= np.finfo("f").max, "is no finite number in float32")
+        if isinstance(space, Box) and self.part.flag == "actions":
+            low, high = space.low.ravel(), space.high.ravel()
+            values = values.clip(low, high)
+            problem = "is outside the space: expected {!s} to {!s}; --clip-actions clips it"
+            self.check(clip | np.isclose(self.values, values, 1e-6, 1e-6), problem, low, high)
+        if discrete := choices(space):
+            self.check_whole(values, discrete[0], discrete[0] + discrete[1] - 1)
+        elif dtype.kind != "f" and dtype != values.dtype:
+            self.check_whole(values, np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return values.astype(dtype, copy=False)
 
-def choices(space: gym.Space | None) -> tuple[np.ndarray, np.ndarray] | None:
+    def check_whole(self, values: np.ndarray, low: Any, high: Any) -> None:
+        good = (values >= low) & (values <= high) & (values % 1 == 0)
+        self.check(good, "is outside the space: expected a whole number from {} to {}", low, high)
+
+
+def choices(space: Space | None) -> tuple[np.ndarray, np.ndarray] | None:
     """For each entry of a discrete space, its first value and how many values it has."""
-    if isinstance(space, gym.spaces.Discrete):
+    if isinstance(space, Discrete):
         return np.ravel(space.start), np.ravel(space.n)
-    if isinstance(space, gym.spaces.MultiDiscrete):
-        return space.start.ravel(), space.nvec.ravel()
-    if isinstance(space, gym.spaces.MultiBinary):
-        return np.zeros(space.shape, int).ravel(), np.full(space.shape, 2).ravel()
-    return None
+    if isinstance(space, MultiBinary):
+        space = MultiDiscrete(np.full(space.shape, 2))
+    return (space.start.ravel(), space.nvec.ravel()) if isinstance(space, MultiDiscrete) else None
 
 
-def fit(block: Block, part: Part, clip: bool) -> np.ndarray:
-    """A part's values [rows, entries] in the type of its space."""
-    space = part.space
-    if part.is_mask:
-        return block.flags()
-    if discrete := choices(space):
-        first, sizes = discrete
-        block.check_whole(first, first + sizes - 1)
-    elif isinstance(space, gym.spaces.Box) and part.flag == "actions":
-        low, high = space.low.ravel(), space.high.ravel()
-        clipped = block.values.clip(low, high)
-        problem = "is outside the space: expected {!s} to {!s}; --clip-actions clips it"
-        block.check(clip | np.isclose(block.values, clipped, 1e-6, 1e-6), problem, low, high)
-        block.values = clipped
-    dtype: Any = block.values.dtype if space is None else np.dtype(space.dtype)
-    if dtype.kind == "f":
-        block.check(np.abs(block.values) <= np.finfo("f").max, "is too large for float32")
-    elif dtype.kind == "b":
-        block.flags()
-    elif dtype != block.values.dtype:
-        block.check_whole(np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return block.values.astype(dtype, copy=False)
-
-
-def check_allowed(actions: Block, space: gym.Space | None, masks: Block) -> None:
-    """Refuse an action that its mask rules out. With no env, bc.py does."""
-    if space is None:
-        return
-    place, name = masks.log.place, masks.log.names[masks.columns[0]]
-    if not (discrete := choices(space)):
-        raise UsageError(f"{place}: Box actions take no mask, such as {name!r}; --ignore leaves it")
+def check_allowed(actions: Block, masks: Block) -> None:
+    """Refuse an action that its mask rules out."""
+    mask = f"{masks.log.place}: the mask in {masks.log.names[masks.columns[0]]!r}"
+    if not (discrete := choices(actions.part.space)):
+        raise UsageError(f"{mask} does not go with Box actions; --ignore leaves it")
     first, sizes = discrete
-    index, legal = actions.values.astype(np.int64) - first, masks.values.astype(bool)
-    widths = sorted({int(sizes.sum()), math.prod(sizes.tolist())})
-    problem = f"the mask in {name!r} has {legal.shape[1]} entries"
-    expected = f"expected {' or '.join(map(str, widths))}; --ignore leaves a column"
-    require(legal.shape[1] in widths, f"{place}: {problem}: {expected}")
-    if legal.shape[1] == math.prod(sizes.tolist()):  # an entry for each combination
+    index, legal = actions.values.astype(np.int64) - first, masks.flags()
+    joint, side_by_side = math.prod(sizes.tolist()), sizes.sum()
+    if legal.shape[1] == joint:
         taken = np.ravel_multi_index(tuple(index.T), tuple(sizes))[:, None]
-    else:  # the dimensions' masks side by side
+    else:
+        problem = f"has {legal.shape[1]} entries: expected {side_by_side}; --ignore leaves a column"
+        require(legal.shape[1] == side_by_side, f"{mask} {problem}")
         taken = index + sizes.cumsum() - sizes
     actions.check(np.take_along_axis(legal, taken, axis=1), "is an action that its mask rules out")
 
 
-def find_episodes(marks: dict[Part, Block], rows: int) -> tuple[np.ndarray, np.ndarray]:
+def find_episodes(blocks: dict[str, Block]) -> tuple[np.ndarray, np.ndarray]:
     """The order of rows that brings each episode together, and in that order its first rows."""
-    group = np.zeros(rows, int)
+    group = np.zeros(len(blocks["actions"].values), int)
     one_episode_each = False  # whether a group is an episode, or may be all that one env played
-    for labels in [block for part, block in marks.items() if part.flag == "episode"]:
+    if labels := blocks.get("episode"):
         _, first, group = np.unique(labels.values, return_index=True, return_inverse=True, axis=0)
         group = first[group.ravel()]  # so the groups stay in the order in which they began
-        names = [labels.log.names[column].lower() for column in labels.columns]
-        one_episode_each = not set(names) <= set(ENV_LABELS.split())
+        names = {labels.log.names[column].lower() for column in labels.columns}
+        one_episode_each = not names <= set(ENV_LABELS.split())
     order = np.argsort(group, kind="stable")
-    group_starts = np.diff(group[order], prepend=-1) != 0
-    starts = group_starts.copy()
-    for part, block in marks.items():
-        if part.flag == "episode":
-            continue
-        shift = 1 if part.flag == "ends" else 0
-        for column, flags in zip(block.columns, block.flags().T, strict=True):
-            marked = np.roll(flags[order], shift)
-            inside = np.flatnonzero(marked & ~group_starts)
-            if len(inside) and one_episode_each and not part.given:
-                trust = f"--{part.flag} {block.log.names[column]}"
-                remedy = f"put the rows in order of time, or cut episodes there with {trust}"
-                problem = f"this mark lies inside an episode: {remedy}"
-                raise block.log.refusal(order[inside[0] - shift], column, problem)
-            starts |= marked
+    starts = np.diff(group[order], prepend=-1) != 0
+    inner = ~starts
+    for marks in filter(None, map(blocks.get, ("starts", "ends"))):
+        shift = 1 if marks.part.flag == "ends" else 0
+        cuts = np.roll(marks.flags()[order], shift, axis=0) & inner[:, None]
+        if cuts.any() and one_episode_each and not marks.part.given:
+            row, entry = np.argwhere(cuts)[0]
+            remedy = f"put the rows in order of time, or name the column with --{marks.part.flag}"
+            problem = f"this mark lies inside an episode: {remedy} to cut there"
+            raise marks.log.refusal(order[row - shift], marks.columns[entry], problem)
+        starts |= cuts.any(axis=1)
     return order, starts
 
 
-def read_columns(log: Log, found: dict[Part, list[int]]) -> dict[Part, list[np.ndarray]]:
-    """Each part's columns, with a row for each action."""
-    numbers = log.numbers([x for part in found if part.flag != "episode" for x in found[part]])
-    rows = next(len(numbers[found[part][0]]) for part in found if part.flag == "actions")
-    data: dict[Part, list[np.ndarray]] = {part: [] for part in found}
-    for part, columns in found.items():
-        for column in columns:
-            values = log.labels(column) if part.flag == "episode" else numbers[column]
-            if part.flag == "episode" and len(values) == 1:  # one label for a whole .npz file
-                values = values.repeat(rows)
-            has_last = part.flag == "observations" and len(values) == rows + 1  # no action follows
-            problem = f"{log.names[column]!r} has {len(values)} rows, for {rows} actions"
-            require(has_last or len(values) == rows, f"{log.place}: {problem}")
-            data[part].append(values[:rows])
-    return data
-
-
-def seem_whole_episodes(data: dict[Part, list[np.ndarray]], action: Part) -> bool:
+def seem_whole_episodes(data: Columns, observed: list[int], action: int) -> bool:
     """Whether each row seems to be an episode: every array's second axis has its steps."""
-    shapes = [values.shape for part in data for values in data[part]]
-    if min(map(len, shapes)) < 2:
+    if any(array.ndim < 2 for array in data.values()):
         return False
-    steps = data[action][0].shape[1]
+    steps, shapes = data[action].shape[1], [data[column].shape for column in observed]
     # Short vectors may be as long as the action by chance.
-    return steps > 1 and all(
-        values.shape[1] - steps in (0, 1) and (values.ndim > 2 or steps > 16)
-        for part in data
-        if part.flag == "observations"
-        for values in data[part]
-    )
+    return steps > 1 and all(x[1] - steps in (0, 1) and (len(x) > 2 or steps > 16) for x in shapes)
 
 
-def read_steps(log: Log, found: dict[Part, list[int]], clip: bool) -> Arrays:
+def read_steps(log: Log, found: dict[Part, list[int]], decimal: str | None, clip: bool) -> Arrays:
     """The arrays of one log, by their names in a file of demonstrations."""
-    data = read_columns(log, found)
-    blocks = {part: Block.of(log, part, found[part], data[part]) for part in found}
-    action = next(part for part in found if part.flag == "actions")
-    if action.space is None and seem_whole_episodes(data, action):
+
+    def columns(*flags: str) -> list[int]:
+        return [column for part in found if part.flag in flags for column in found[part]]
+
+    data = log.numbers(columns(*(flag for flag in USUAL if flag != "episode")), decimal)
+    rows = len(data[columns("actions")[0]])
+    labels = {column: log.labels(column) for column in columns("episode")}
+    # An .npz file may have one label for all of its rows.
+    labels = {column: x.repeat(rows) if len(x) == 1 else x for column, x in labels.items()}
+    blocks = {
+        part.name: Block(log, part, found[part], labels if part.flag == "episode" else data, rows)
+        for part in found
+    }
+    has_env = blocks["actions"].part.space is not None
+    if not has_env and seem_whole_episodes(data, columns("observations"), columns("actions")[0]):
         remedy = "give a row for each step, or --env-id if they have one"
         raise UsageError(f"{log.place}: the arrays seem to be (episodes, steps, ...): {remedy}")
-    marks = {part: block for part, block in blocks.items() if part.flag in MARKS}
-    order, starts = find_episodes(marks, len(blocks[action].values))
+    if rewards := blocks.get("rewards"):
+        remedy = "name one with --rewards, or leave them with --ignore"
+        require(len(rewards.columns) == 1, f"{log.place} has several rewards in a row: {remedy}")
+        rewards.shape = ()
+
+    order, starts = find_episodes(blocks)
     arrays = {"episode_starts": starts}
-    for part, block in blocks.items():
-        if part.flag not in MARKS:
-            arrays[part.name] = fit(block, part, clip)[order].reshape(len(order), *block.shape)
-        if part.flag == "rewards":
-            remedy = "name one with --rewards, or leave them with --ignore"
-            require(len(block.columns) == 1, f"{log.place} has several rewards in a row: {remedy}")
-            arrays["rewards"] = arrays["rewards"].ravel()
-    for part, block in blocks.items():
-        if part.is_mask:
-            check_allowed(blocks[action], action.space, block)
+    for name, block in blocks.items():
+        if name not in MARKS:
+            arrays[name] = block.fitted(clip)[order].reshape(rows, *block.shape)
+    for block in blocks.values():
+        if block.part.is_mask and has_env:  # with no env, bc.py checks this
+            check_allowed(blocks["actions"], block)
     return arrays
 
 
 def join(logs: list[tuple[str, Arrays]]) -> dict[str, Any]:
     """The arrays of all logs, each with its place, as the contents of one file."""
-    first_place, first = logs[0]
-    for place, arrays in logs:
-        for name in sorted(first.keys() | arrays.keys()):
-            both = f"{first_place} and {place}"
-            require(name in first and name in arrays, f"only one of {both} has {name}")
-            shapes = first[name].shape[1:], arrays[name].shape[1:]
-            require(len(set(shapes)) == 1, f"{both} differ in the shape of {name}: {shapes}")
-    joined = {name: np.concatenate([arrays[name] for _, arrays in logs]) for name in first}
+    shapes = [{name: x.shape[1:] for name, x in arrays.items()} for _, arrays in logs]
+    for (place, _), own in zip(logs, shapes, strict=True):
+        odd = sorted({name for name, _ in own.items() ^ shapes[0].items()})
+        require(not odd, f"{logs[0][0]} and {place} differ in whether or how they hold {odd}")
+    joined = {name: np.concatenate([arrays[name] for _, arrays in logs]) for name in shapes[0]}
     if "rewards" in joined:
         starts = np.flatnonzero(joined["episode_starts"])
         joined["episode_returns"] = np.add.reduceat(joined["rewards"], starts, dtype=float)

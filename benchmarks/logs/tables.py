@@ -3,125 +3,115 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from ..base.cli import UsageError, require
 from .cells import TEXT, Table
+from .sources import reading
 
 TOP = 100  # the rows among which the header is looked for
 CHUNK = 10_000  # the rows that are held as Python strings at once
-SEPARATORS = ",;\t|"
 
-Row = list[str]
+Rows = Iterable[tuple[int, Sequence[Any]]]  # each with its number
 Wanted = Callable[[str], bool]
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """A damaged file raises many kinds of error in the libraries."""
-    try:
-        yield
-    except Exception as error:
-        cause = " ".join(str(error).split())
-        raise UsageError(f"{path} cannot be read as {path.suffix}: {cause}") from error
-
-
-def likeness(row: Row, wanted: Wanted) -> tuple[int, int]:
+def likeness(row: Sequence[str], wanted: Wanted) -> tuple[int, int]:
     """How much a row looks like the header: by the names that are wanted, and then by any words."""
     return sum(map(wanted, set(row))), sum(cell.strip()[:1].isalpha() for cell in row)
 
 
-def find_header(place: str, top: Sequence[Row], wanted: Wanted, first: int = 1) -> int:
-    """The header's position among the top rows, which are numbered from first."""
-    require(any(cell.strip() for row in top for cell in row), f"{place} is empty")
-    header = max(range(len(top)), key=lambda i: likeness(top[i], wanted))
-    if not any(map(wanted, top[header])):
-        found = f"The likeliest header is row {header + first}: {top[header][:40]}"
-        remedy = "name them with --observations and --actions"
-        raise UsageError(f"{place} has no header with the columns looked for: {remedy}. {found}")
-    for number, row in enumerate(top[:header], first):
-        figures = sum(bool(re.fullmatch(r"\s*-?[0-9][-+0-9.,eE]*\s*", cell)) for cell in row)
-        problem = f"it holds numbers, but the header is below it, in row {header + first}"
-        require(figures <= len(top[header]) / 2, f"{place}, row {number}: {problem}")
-    return header
+def find_header(place: str, top: Rows, wanted: Wanted) -> tuple[int, list[str]]:
+    """The header's number and its names."""
+    rows = {number: [str(cell).strip() for cell in row] for number, row in top}
+    require(rows, f"{place} is empty")
+    header = max(rows, key=lambda number: likeness(rows[number], wanted))
+    remedy = f"name them with --observations and --actions. Row {header} has {rows[header][:40]}"
+    is_found = any(map(wanted, rows[header]))
+    require(is_found, f"{place} has no header with the columns looked for: {remedy}")
+    for number, row in rows.items():
+        figures = sum(bool(re.fullmatch(r"-?[0-9][-+0-9.,eE]*", cell)) for cell in row)
+        is_data = number < header and figures > len(rows[header]) / 2
+        problem = f"it holds numbers, but the header is below it, in row {header}"
+        require(not is_data, f"{place}, row {number}: {problem}")
+    return header, rows[header]
 
 
-def read_text(path: Path, wanted: Wanted, decimal: str | None) -> Table:
+def table_of(place: str, rows: Rows, wanted: Wanted, dtype: Any) -> Table:
+    """The rows below the header that hold anything."""
+    rows = ((number, row) for number, row in rows if any(str(cell).strip() for cell in row))
+    top = list(islice(rows, TOP))
+    header, names = find_header(place, top, wanted)
+    below = chain([(number, row) for number, row in top if number > header], rows)
+    chunks = []
+    while chunk := dict(islice(below, CHUNK)):
+        for number, row in chunk.items():
+            problem = f"the header has {len(names)} cells and this row has {len(row)}"
+            require(len(row) == len(names), f"{place}, row {number}: {problem}")
+        chunks.append(pd.DataFrame(list(chunk.values()), list(chunk), dtype=dtype))
+    require(chunks, f"{place} has no rows below its header")
+    cells = pd.concat(chunks)
+    return Table(place, names, cells, cells.index)
+
+
+def text_rows(path: Path, wanted: Wanted) -> Rows:
+    """Not by pandas.read_csv, which pads a short row and so leaves values in the wrong columns."""
+
+    def fit(separator: str) -> tuple[int, int]:
+        rows = csv.reader(top, delimiter=separator, skipinitialspace=True)
+        return max((likeness(row, wanted) for row in rows), default=(0, 0))
+
     with path.open("rb") as raw:
         encoding = json.detect_encoding(raw.read(4))  # UTF-8, or what a byte order mark says
     # A byte of another encoding, such as cp1252, reads as \xe9 and so is never part of a number.
     with path.open(encoding=encoding, errors="backslashreplace", newline="") as file:
-        lines = list(islice(file, TOP))
-        require("\0" not in "".join(lines), f"{path} is not text: save it as CSV in UTF-8")
-        first = 0 if lines and lines[0].startswith("sep=") else 1  # a spreadsheet hides that line
-        with reading(path):
-            tops = {
-                x: list(csv.reader(lines, delimiter=x, skipinitialspace=True)) for x in SEPARATORS
-            }
-        best = {x: max((likeness(row, wanted) for row in tops[x]), default=(0, 0)) for x in tops}
-        separator = max(best, key=best.__getitem__)
-        header = find_header(str(path), tops[separator], wanted, first)
-        names = tops[separator][header]
-        file.seek(0)
-        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
-        rows = rows_below(path, reader, first, header + first, len(names))
-        chunks = []
-        while chunk := dict(islice(rows, CHUNK)):
-            chunks.append(pd.DataFrame(list(chunk.values()), list(chunk), dtype=TEXT))
-    return Table(str(path), names, pd.concat(chunks) if chunks else pd.DataFrame(), decimal)
+        top = list(islice(file, TOP))
+        require("\0" not in "".join(top), f"{path} is not text: save it as CSV in UTF-8")
+        if top and top[0].startswith("sep="):  # a line that a spreadsheet hides
+            del top[0]
+        number = 0
+        try:
+            separator, lines = max(",;\t|", key=fit), chain(top, file)
+            rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+            for number, row in enumerate(rows, 1):
+                yield number, row
+        except csv.Error as error:
+            problem = f"a quote is out of place: {error}"
+            raise UsageError(f"{path}, row {number + 1}: {problem}") from error
 
 
-def rows_below(
-    path: Path, reader: Iterator[Row], first: int, header: int, width: int
-) -> Iterator[tuple[int, Row]]:
-    """The rows that hold anything, with their numbers.
-
-    pandas.read_csv would pad a short row, and its values would stand in the wrong columns.
-    """
-    number = first - 1
-    try:
-        for number, row in enumerate(reader, first):
-            if number <= header or not any(map(str.strip, row)):
-                continue
-            if len(row) != width:
-                problem = f"the header has {width} cells and this row has {len(row)}"
-                raise UsageError(f"{path}, row {number}: {problem}")
-            yield number, row
-    except csv.Error as error:
-        raise UsageError(f"{path}, row {number + 1}: a quote is out of place: {error}") from error
-
-
-def read_workbook(
-    path: Path, wanted: Wanted, sheets: Sequence[str], decimal: str | None
-) -> Iterator[Table]:
-    with reading(path):
-        book = pd.read_excel(
-            path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-        )
-    tops = {name: cells.head(TOP).map(str).to_numpy().tolist() for name, cells in book.items()}
-    logs = [name for name in book if any(any(map(wanted, row)) for row in tops[name])]
+def read_workbook(path: Path, wanted: Wanted, sheets: Sequence[str]) -> Iterator[Table]:
+    with reading(path), pd.ExcelFile(path, engine="openpyxl") as file:
+        book = pd.read_excel(file, None, header=None, dtype=object, na_filter=False)
+    logs = [x for x in book if any(wanted(str(cell)) for cell in book[x].head(TOP).values.flat)]
     chosen = list(dict.fromkeys(sheets)) or logs or list(book)
     is_clear = set(sheets) <= set(book) if sheets else len(chosen) == 1
     require(is_clear, f"{path} has the sheets {list(book)}: name those to read with --sheets")
-    if others := [name for name in book if name not in chosen and tops[name]]:
+    if others := [name for name in book if name not in chosen and len(book[name])]:
         print(f"{path}: sheets not read: {', '.join(others)}")
     for name in chosen:
-        place, cells, top = f"{path}, sheet {name!r}", book[name], tops[name]
-        cells.index += 1
-        header = find_header(place, top, wanted)
-        cells = cells.iloc[header + 1 :]
-        blank = cells.map(lambda cell: isinstance(cell, str) and not cell.strip()).all(axis=1)
-        yield Table(place, top[header], cells[~blank], decimal)
+        rows = enumerate(book[name].values.tolist(), 1)
+        yield table_of(f"{path}, sheet {name!r}", rows, wanted, object)
 
 
-def read_parquet(path: Path, decimal: str | None) -> Table:
+def read_parquet(path: Path) -> Table:
     with reading(path):
         cells = pd.read_parquet(path)
+    require(len(cells), f"{path} has no rows")
     cells = cells.reset_index(drop=not any(cells.index.names), allow_duplicates=True)
-    cells.index += 1
-    return Table(str(path), [str(name) for name in cells.columns], cells, decimal)
+    names = [str(name).strip() for name in cells.columns]
+    cells.columns = range(len(names))
+    return Table(str(path), names, cells, range(1, len(cells) + 1))
+
+
+def read_tables(path: Path, wanted: Wanted, sheets: Sequence[str]) -> Iterable[Table]:
+    if path.suffix.lower() == ".xlsx":
+        return read_workbook(path, wanted, sheets)
+    if path.suffix.lower() == ".parquet":
+        return [read_parquet(path)]
+    return [table_of(str(path), text_rows(path, wanted), wanted, TEXT)]

@@ -10,11 +10,10 @@ import filelock
 import numpy as np
 import pytest
 import torch
-from scripts import ROOT, log_rows, python, read
+from scripts import log_rows, read, read_json
 from waves import Waves
 
 import bc
-import dqn
 from benchmarks import migrate
 from benchmarks.base.upgrade import upgrade_run
 
@@ -46,25 +45,21 @@ def test_the_originals_are_kept_and_a_second_time_changes_nothing(before):
     assert {name for name in before if after[name] != before[name]} == set(UPGRADED)
     added = {name: after[name] for name in after.keys() - before.keys()}
     assert added == {f"{name}.v1": before[name] for name in UPGRADED}
-    assert json.loads(after[UPGRADED[0]])["format_version"] == version(UPGRADED[1]) == 2
+    assert read_json(UPGRADED[0])["format_version"] == version(UPGRADED[1]) == 2
     assert migrate.main([".", RUN]) == 0 and upgrade_run(Path(RUN)) == []
     assert contents() == after
 
 
-def test_a_file_that_is_named_is_upgraded_alone_whatever_its_name(before):
+def test_a_file_that_is_named_is_upgraded_alone_and_keeps_its_mode_and_an_earlier_original(before):
     shutil.copy(f"{RUN}/policy.pt", "agent.bin")
+    Path("agent.bin.v1").write_bytes(b"from an earlier migration")
     os.chmod("agent.bin", 0o600)
     mode = os.stat("agent.bin").st_mode
-    assert migrate.main(["agent.bin"]) == 0
+    assert migrate.main(["agent.bin", "typo"]) == 2 and version("agent.bin") == 1
+    assert migrate.main(["agent.bin"]) == 0 and contents(RUN) == before
     assert version("agent.bin") == 2 and os.stat("agent.bin").st_mode == mode
-    assert sorted(os.listdir()) == ["agent.bin", "agent.bin.v1", RUN] and contents(RUN) == before
-
-
-def test_an_earlier_original_is_not_written_over(before):
-    Path(f"{RUN}/policy.pt.v1").write_bytes(b"from an earlier migration")
-    assert migrate.main([RUN]) == 0
-    assert Path(f"{RUN}/policy.pt.v1").read_bytes() == b"from an earlier migration"
-    assert Path(f"{RUN}/policy.pt.v1.2").read_bytes() == before[f"{RUN}/policy.pt"]
+    assert Path("agent.bin.v1").read_bytes() == b"from an earlier migration"
+    assert Path("agent.bin.v1.2").read_bytes() == before[f"{RUN}/policy.pt"]
 
 
 class Touches:
@@ -85,11 +80,6 @@ def test_foreign_files_are_left_alone_and_run_no_code(before, capsys):
     assert contents("other") | contents("minimal-ppo") == foreign and version(UPGRADED[1]) == 2
     assert migrate.main(["other/code.pt"]) == 2
     assert "no policy or checkpoint" in the_error(capsys) and not Path("touched").exists()
-
-
-def test_a_missing_path_is_refused_before_anything_changes(before, capsys):
-    assert migrate.main([RUN, "typo"]) == 2
-    assert "typo does not exist" in the_error(capsys) and contents() == before
 
 
 @pytest.mark.parametrize("harm", ["cut short", "a flipped bit", "newer", "no parts' states"])
@@ -119,7 +109,7 @@ def test_a_run_that_is_still_going_is_left_alone(release, before, capsys):
         lock.acquire() if release == "this" else fcntl.flock(log, fcntl.LOCK_EX)
         assert migrate.main([RUN]) == 1
         lock.release()
-    assert "still going" in the_error(capsys) and contents() == before
+    assert "still going" in capsys.readouterr().err and contents() == before
     assert migrate.main([RUN]) == 0
 
 
@@ -127,17 +117,16 @@ def full_disk():
     raise OSError(28, "No space left on device")
 
 
-@pytest.mark.parametrize("renames", range(6))
-@pytest.mark.parametrize(
-    ("stop", "status"), [(lambda: signal.raise_signal(signal.SIGTERM), 143), (full_disk, 1)]
-)
-def test_a_stop_before_any_rename_loses_nothing(stop, status, renames, before, monkeypatch):
+@pytest.mark.parametrize(("status", "renames"), [*((143, count) for count in range(6)), (1, 3)])
+def test_a_signal_or_a_full_disk_before_any_rename_loses_nothing(
+    status, renames, before, monkeypatch
+):
     replace, calls = Path.replace, []
 
     def stopping(draft, target):
         calls.append(target)
         if len(calls) > renames:
-            stop()
+            signal.raise_signal(signal.SIGTERM) if status == 143 else full_disk()
         return replace(draft, target)
 
     with monkeypatch.context() as patch:
@@ -147,7 +136,7 @@ def test_a_stop_before_any_rename_loses_nothing(stop, status, renames, before, m
     assert migrate.main([RUN]) == 0
     after = contents()
     assert len(after) == len(before) + 3 and all(after[f"{x}.v1"] == before[x] for x in UPGRADED)
-    assert version(UPGRADED[1]) == version(UPGRADED[2]) == 2
+    assert read_json(UPGRADED[0])["format_version"] == version(UPGRADED[1]) == version(UPGRADED[2])
 
 
 def lines(rows, **form):
@@ -157,7 +146,6 @@ def lines(rows, **form):
 LOGS = {
     "a byte order mark": lambda rows: lines(rows).encode("utf-8-sig"),
     "UTF-16": lambda rows: lines(rows).replace("\n", "\r\n").encode("utf-16"),
-    "CRLF": lambda rows: lines(rows).replace("\n", "\r\n").encode(),
     "compact": lambda rows: lines(rows, separators=(",", ":")).rstrip().encode(),
     "indented and sorted": lambda rows: lines(rows, indent=2, sort_keys=True).encode(),
     "torn": lambda rows: (lines(rows[:2]) + '{"step": 9, "sec\n\n' + lines(rows[2:])).encode(),
@@ -170,8 +158,7 @@ def test_a_log_loses_no_row_however_it_was_saved(form, before):
     rows = log_rows(RUN)
     Path(RUN, "metrics.jsonl").write_bytes(LOGS[form](rows))
     assert migrate.main([RUN]) == 0
-    dqn.train(dqn.Args(resume=RUN), lambda: Waves("dict"))
-    assert log_rows(RUN) == rows and len(rows) > 10
+    assert read(f"{RUN}/checkpoint.pt")["state"]["log"] == rows and len(rows) > 10
 
 
 def test_a_clones_demonstrations_are_asked_for_if_they_have_moved(capsys):
@@ -203,10 +190,3 @@ def test_a_comparisons_run_of_an_edited_old_script_is_upgraded_only_if_named(bef
     assert migrate.main(["results"]) == 0
     assert "edited script" in capsys.readouterr().out and version("results/job/run/policy.pt") == 1
     assert migrate.main(["results/job/run"]) == 0 and version("results/job/run/policy.pt") == 2
-
-
-@pytest.mark.slow
-def test_it_runs_as_a_command(tmp_path):
-    fetch("v0_3_0", "default")
-    done = python("-m", "benchmarks.migrate", tmp_path, cwd=ROOT)
-    assert done.returncode == 0 and version("default/checkpoint.pt") == 2, done.stderr

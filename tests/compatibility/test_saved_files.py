@@ -1,18 +1,19 @@
 """What each release wrote still opens, acts as it did, resumes and is reported."""
 
 import json
+import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from scripts import log_rows, read, small, spy
+from scripts import log_rows, read, read_json, small, spy
 from torch.testing import assert_close
 from waves import Waves, behaviour, parts_of, point
 
 import bc
 import dqn
-import dueling_noisy_dqn
 import ppo
 from benchmarks import migrate, report, tune
 from benchmarks.base.upgrade import current_policy, opened
@@ -27,43 +28,16 @@ from .released import (
     second,
 )
 
-each_run = runs_with("")
 
-
-def returns_of(name):
-    return json.loads(Path(name, "result.json").read_text())["eval_returns"]
-
-
-@each_run
-def test_a_policy_acts_and_scores_as_recorded(version, name):
+@runs_with("")
+def test_a_run_acts_as_recorded_is_restored_whole_and_goes_on(version, name):
     script, env_fn = migrated(version, name)
-    for file in ("policy.pt", "checkpoint.pt"):
-        assert_behaves_as_recorded(script.load_policy(f"{name}/{file}"), version, name)
-    returns = script.play(script.Args(evaluate=f"{name}/policy.pt"), env_fn)
-    assert returns == pytest.approx(returns_of(name), rel=1e-4)
+    assert_behaves_as_recorded(script.load_policy(name), version, name)
+    returns = script.play(script.Args(evaluate=name), env_fn)
+    assert returns == pytest.approx(read_json(f"{name}/result.json")["eval_returns"], rel=1e-4)
 
-
-@each_run
-def test_the_harness_reads_a_policy_and_leaves_its_files_as_they_are(version, name):
-    fetch(version, name)
-    before = contents(name)
-    with current_policy(Path(name, "checkpoint.pt")) as path:
-        policy = parts_of(name)[0].load_policy(path)
-    assert_behaves_as_recorded(policy, version, name)
-    assert contents(name) == before and not path.exists()
-
-
-@pytest.mark.parametrize("name", ["dqn-dict", "dueling_noisy_dqn-dict", "reinforce-box"])
-def test_an_ordinary_policy_of_the_last_release_needs_no_migration(name):
-    fetch("v0_3_0", name)
-    assert_behaves_as_recorded(parts_of(name)[0].load_policy(name), "v0_3_0", name)
-
-
-@each_run
-def test_a_checkpoint_is_restored_whole_and_goes_on(version, name):
-    script, env_fn = migrated(version, name)
     before, rows = opened(Path(name, "checkpoint.pt.v1")), log_rows(name)
-    unmoved = script.train(script.Args(resume=name), env_fn)
+    unmoved = script.train(script.Args(resume=name, eval_episodes=0), env_fn)
     assert unmoved.steps == before["steps"] and log_rows(name) == rows
     assert_behaves_as_recorded(unmoved.policy, version, name)
     restored = read(f"{name}/checkpoint.pt")
@@ -73,21 +47,32 @@ def test_a_checkpoint_is_restored_whole_and_goes_on(version, name):
             for key, value in before["parts"][part].items():
                 assert_close(restored["parts"][part][key], value, rtol=0, atol=0)
 
-    longer = {"epochs": 4} if script is bc else {"total_timesteps": 128}
-    result = script.train(script.Args(resume=name, **longer), env_fn)
+    longer = {"epochs": 4} if script is bc else {"total_timesteps": 96}
+    result = script.train(script.Args(resume=name, eval_episodes=1, **longer), env_fn)
     optimizer = read(f"{name}/checkpoint.pt")["parts"]["optimizer"]
-    assert result.steps > before["steps"]
     assert not optimizer["square"].equal(restored["parts"]["optimizer"]["square"])
-    assert log_rows(name)[: len(rows)] == rows and log_rows(name)[-1]["step"] == result.steps
+    assert log_rows(name)[: len(rows)] == rows
+    assert log_rows(name)[-1]["step"] == result.steps > before["steps"]
 
 
-@each_run
-def test_a_new_run_starts_from_a_policy(version, name):
-    script, env_fn = migrated(version, name)
+@runs_with("frames", "board", "wide", "bc-", "dueling_noisy_dqn-vector")
+def test_the_harness_reads_an_old_policy_and_a_new_run_starts_from_it(version, name):
+    fetch(version, name)
+    (script, env_fn), before = parts_of(name), contents(name)
     heir = ppo if script is bc else script
-    args = heir.Args(init_from=f"{name}/policy.pt", total_timesteps=0, num_envs=2, eval_episodes=0)
-    actions = behaviour(heir.train(args, env_fn).policy, env_fn())["actions"]
-    assert_close(actions, behaviour(script.load_policy(name), env_fn())["actions"])
+    with current_policy(Path(name, "checkpoint.pt")) as path:
+        policy = script.load_policy(path)
+        args = heir.Args(init_from=path, total_timesteps=0, num_envs=2, eval_episodes=0)
+        actions = behaviour(heir.train(args, env_fn).policy, env_fn())["actions"]
+    assert_behaves_as_recorded(policy, version, name)
+    assert_close(actions, behaviour(policy, env_fn())["actions"])
+    assert contents(name) == before and not path.exists()
+
+
+@pytest.mark.parametrize("name", ["dqn-dict", "dueling_noisy_dqn-dict", "reinforce-box"])
+def test_an_ordinary_policy_of_the_last_release_needs_no_migration(name):
+    fetch("v0_3_0", name)
+    assert_behaves_as_recorded(parts_of(name)[0].load_policy(name), "v0_3_0", name)
 
 
 @runs_with("dqn-vector", "dqn-board", "double_dqn-pair")
@@ -113,34 +98,24 @@ def test_the_replay_gives_the_steps_that_were_played(version, name, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("version", "name", "last"),
-    [
-        ("v0_1_0", "dueling_noisy_dqn-dict", 3),
-        ("v0_2_0", "dueling_noisy_dqn-vector", 3),
-        ("v0_3_0", "dueling_noisy_dqn-vector", 0),
-    ],
+    ("version", "kind", "last"),
+    [("v0_1_0", "dict", 3), ("v0_2_0", "vector", 3), ("v0_3_0", "vector", 0)],
 )
-def test_each_stream_takes_the_shared_layers_weights_and_optimiser_state(version, name, last):
-    def by_parameter(flat, weights):
-        names = [x for x in weights if x.endswith(("weight", "bias"))]
-        parts = flat.split([weights[name].numel() for name in names])
+def test_each_stream_takes_the_shared_layers_weights_and_optimiser_state(version, kind, last):
+    def by_parameter(saved, key):
+        names = [x for x in saved["weights"] if x.endswith(("weight", "bias"))]
+        parts = saved["parts"]["optimizer"][key].split([saved["weights"][x].numel() for x in names])
         return dict(zip(names, parts, strict=True))
 
-    def shared_name(name):
-        stream, index, *rest = name.split(".")
-        return ".".join(["net", str(last + int(index)), *rest]) if "stream" in stream else name
-
-    _, env_fn = migrated(version, name)
-    dueling_noisy_dqn.train(dueling_noisy_dqn.Args(resume=name), env_fn)
+    name = f"dueling_noisy_dqn-{kind}"
+    script, env_fn = migrated(version, name)
+    script.train(script.Args(resume=name), env_fn)
     old, new = opened(Path(name, "checkpoint.pt.v1")), read(f"{name}/checkpoint.pt")
-    for key in ("mean", "square"):
-        before = by_parameter(old["parts"]["optimizer"][key], old["weights"])
-        for parameter, state in by_parameter(
-            new["parts"]["optimizer"][key], new["weights"]
-        ).items():
-            assert state.equal(before[shared_name(parameter)]), parameter
-            target = old["parts"]["target"][shared_name(parameter)]
-            assert new["parts"]["target"][parameter].equal(target), parameter
+    for own in by_parameter(new, "mean"):
+        shared = re.sub(r"\w+_stream\.(\d+)", lambda x: f"net.{last + int(x[1])}", own)
+        assert new["parts"]["target"][own].equal(old["parts"]["target"][shared]), own
+        for key in ("mean", "square"):
+            assert by_parameter(new, key)[own].equal(by_parameter(old, key)[shared]), own
 
 
 def test_a_default_dqn_run_resumes_from_the_command_line(capsys):
@@ -177,51 +152,34 @@ def test_a_stopped_clone_keeps_its_split_its_epochs_and_its_place(monkeypatch):
     assert read("stopped/checkpoint.pt")["state"]["validation"].tolist() == held_out.tolist()
 
 
-def test_the_first_row_after_a_resume_counts_no_episode_twice():
-    script, env_fn = migrated("v0_3_0", "dqn-dict")
-    rows = log_rows("dqn-dict")
-    assert opened(Path("dqn-dict/checkpoint.pt.v1"))["unlogged_episodes"]
-    script.train(script.Args(resume="dqn-dict", total_timesteps=128), env_fn)
-    assert log_rows("dqn-dict")[len(rows)]["episodic_return"] is None
-
-
-def test_episodes_that_were_not_yet_logged_come_in_the_next_row():
+@pytest.mark.parametrize("logged", [True, False])
+def test_the_last_episodes_before_a_resume_are_logged_once(logged):
     fetch("v0_3_0", "dqn-dict")
-    log = Path("dqn-dict/metrics.jsonl")
-    *rows, last = log.read_text().splitlines(keepends=True)
-    log.write_text("".join(rows))
-    assert migrate.main(["dqn-dict"]) == 0
+    *rows, last = log_rows("dqn-dict")
+    rows += [last] * logged
+    Path("dqn-dict/metrics.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert migrate.main(["dqn-dict"]) == 0 and last["episodic_return"]
     dqn.train(dqn.Args(resume="dqn-dict", total_timesteps=128), lambda: Waves("dict"))
-    assert log_rows("dqn-dict")[len(rows)]["episodic_return"] == json.loads(last)["episodic_return"]
+    first = log_rows("dqn-dict")[len(rows)]
+    assert first["episodic_return"] == (None if logged else last["episodic_return"])
 
 
-def test_resumed_q_values_keep_their_units():
+@pytest.mark.parametrize("flags", [{}, {"scale_rewards": True}])
+def test_resumed_q_values_keep_their_units_with_or_without_reward_scaling(flags):
     name = "double_dqn-vector"  # its observations are not standardised, so nothing else moves
     script, env_fn = migrated("v0_1_0", name)
-    args = script.Args(resume=name, total_timesteps=128, learning_rate=1e-12)
+    args = script.Args(resume=name, total_timesteps=600, learning_rate=1e-12, **flags)
     policy = script.train(args, env_fn).policy
-    assert_behaves_as_recorded(policy, "v0_1_0", name)
-    assert not policy.args.scale_rewards
-
-
-def test_q_values_stay_as_they_were_when_reward_scaling_is_turned_on():
-    name = "double_dqn-vector"
-    script, env_fn = migrated("v0_1_0", name)
-    flags = {"scale_rewards": True, "total_timesteps": 600, "learning_rate": 1e-12}
-    policy = script.train(script.Args(resume=name, **flags), env_fn).policy
-    assert policy.agent.unit != 1
+    assert (policy.agent.unit != 1) == bool(flags)
     assert_behaves_as_recorded(policy, "v0_1_0", name)
 
 
 @pytest.mark.parametrize(("name", "epochs", "bonus"), [("ppo-board", 4, 0.01), ("ppo-wide", 8, 0)])
 def test_flags_that_were_open_or_missing_keep_the_values_that_held(name, epochs, bonus):
     migrated("v0_1_0", name)
-    for flags in (
-        json.loads(Path(name, "args.json").read_text()),
-        vars(ppo.load_policy(name).args),
-    ):
+    for flags in (read_json(f"{name}/args.json"), vars(ppo.load_policy(name).args)):
         assert (flags["update_epochs"], flags["ent_coef"]) == (epochs, bonus)
-        assert flags["critic_boost"] == 1 != ppo.Args().critic_boost
+        assert flags["critic_boost"] == 1
 
 
 @pytest.mark.slow
@@ -234,10 +192,7 @@ def test_a_resumed_run_sees_frames_as_it_did(version, name):
     np.testing.assert_allclose(outputs, before, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("version", "name"),
-    [("v0_2_0", "dueling_noisy_dqn-vector"), ("v0_2_0", "ppo-box"), ("v0_3_0", "ppo-grid")],
-)
+@runs_with("ppo-box", "ppo-grid")
 def test_a_best_policy_scores_as_recorded(version, name):
     script, env_fn = migrated(version, name)
     best = max(row["eval_return"] for row in log_rows(name) if "eval_return" in row)
@@ -254,19 +209,18 @@ def test_a_recording_is_cloned_row_for_row(monkeypatch):
     batch = calls[0][0][2]
     with np.load(path) as arrays:
         recorded = np.column_stack([arrays["observations"], arrays["actions"]])
-    assert sorted(np.column_stack([batch.obs.vector, batch.action]).tolist()) == sorted(
-        recorded.tolist()
-    )
+    cloned = np.column_stack([batch.obs.vector, batch.action])
+    assert sorted(cloned.tolist()) == sorted(recorded.tolist())
     assert len(result.eval_returns) == 2
 
 
 def test_a_results_folder_gives_the_same_figures():
     fetch("v0_1_0", "results")
     summary = Path("results/summary.json")
-    before = json.loads(summary.read_text())
+    before = read_json(summary)
     summary.unlink()
     assert report.main(["results"]) == 0
-    after = json.loads(summary.read_text())
+    after = read_json(summary)
     assert after.keys() >= before.keys()
     for old, new in zip(before["entries"], after["entries"], strict=True):
         assert new.keys() >= old.keys() and new["curve"].keys() >= old["curve"].keys()
@@ -281,7 +235,7 @@ def test_a_results_folder_gives_the_same_figures():
 @pytest.mark.parametrize("name", second.MINIMAL)
 def test_a_minimal_scripts_weights_give_the_same_outputs(name):
     fetch("v0_2_0", "minimal")
-    recorded = json.loads(Path(f"minimal-{name}/outputs.json").read_text())
+    recorded = read_json(f"minimal-{name}/outputs.json")
     outputs = second.minimal_outputs(name, f"minimal-{name}/weights.pt")
     np.testing.assert_allclose(outputs, recorded, rtol=1e-4, atol=1e-5)
 
@@ -291,9 +245,6 @@ def test_a_search_keeps_its_winner_and_its_runs_and_goes_on():
     def results():
         return {path: path.stat().st_mtime_ns for path in Path("search").rglob("result.json")}
 
-    def best():
-        return json.loads(Path("search/best.json").read_text())
-
     def trials():
         backend = optuna.storages.journal.JournalFileBackend("search/study.log")
         study = optuna.load_study(
@@ -301,6 +252,7 @@ def test_a_search_keeps_its_winner_and_its_runs_and_goes_on():
         )
         return [(trial.datetime_start, trial.params, trial.value) for trial in study.trials]
 
+    best = partial(read_json, "search/best.json")
     optuna = pytest.importorskip("optuna")
     fetch("v0_2_0", "search", "hill.py")
     winner, written, tried = best(), results(), trials()

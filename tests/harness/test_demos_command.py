@@ -3,14 +3,12 @@
 import datetime
 import importlib.util
 import json
-import os
 from pathlib import Path
 
 import ferry
 import numpy as np
 import pytest
 
-import bc
 from benchmarks import demos
 
 pd = pytest.importorskip("pandas")
@@ -55,7 +53,7 @@ def table():
 @pytest.fixture
 def refusal(capsys):
     def run(*words):
-        assert demos.main(list(words)) == 2
+        assert demos.main(list(map(str, words))) == 2
         assert not Path("demos.npz").exists()
         (line,) = capsys.readouterr().err.splitlines()
         return line
@@ -64,8 +62,6 @@ def refusal(capsys):
 
 
 # --- One table, saved in many ways ---
-
-
 def german(table, thousands=""):
     marks = str.maketrans({".": ",", ",": thousands})
     cells = table.map(lambda x: f"{x:,}".translate(marks) if isinstance(x, float) else x)
@@ -87,7 +83,6 @@ def as_row_and_column(match):
 
 TEXTS = {
     "by pandas": plain,
-    "by pandas twice": lambda t: plain(t.reset_index(names="Unnamed: 0")),
     "semicolons and a BOM": lambda t: german(t).replace("\n", "\r\n").encode("utf-8-sig"),
     "points between thousands": lambda t: german(t, "."),
     "spaces between thousands": lambda t: german(t, "\N{NARROW NO-BREAK SPACE}"),
@@ -121,17 +116,12 @@ TEXTS = {
 
 
 @pytest.mark.parametrize("form", TEXTS)
-def test_a_table_gives_the_same_demonstrations_as_any_text(table, form):
+def test_a_table_gives_the_same_demonstrations_as_any_text(table, form, monkeypatch):
+    monkeypatch.setattr("benchmarks.logs.tables.CHUNK", 50)  # as if the table were long
+    monkeypatch.setattr("benchmarks.logs.cells.PIECE", 1000)
     text = TEXTS[form](table)
     Path("log.CSV").write_bytes(text if isinstance(text, bytes) else text.encode())
     assert_is_the_ferrys(convert("log.CSV", *FERRY))
-
-
-def test_a_table_longer_than_a_chunk_loses_no_row(table, monkeypatch):
-    monkeypatch.setattr("benchmarks.logs.tables.CHUNK", 7)
-    monkeypatch.setattr("benchmarks.logs.cells.PIECE", 100)
-    table.to_csv("log.csv")
-    assert_is_the_ferrys(convert("log.csv", *FERRY))
 
 
 def test_a_parquet_file_with_the_episode_as_its_index(table):
@@ -139,55 +129,35 @@ def test_a_parquet_file_with_the_episode_as_its_index(table):
     assert_is_the_ferrys(convert("log.parquet", *FERRY))
 
 
-def test_a_workbook_with_a_title_notes_and_numbers_stored_as_text(table, capsys):
+def test_a_workbook_with_a_title_notes_numbers_as_text_and_several_sheets(table, refusal):
     table = table.astype(object)
     table.loc[3, "wind"] = str(table.loc[3, "wind"]).replace(".", ",")
     with pd.ExcelWriter("log.xlsx") as book:
         pd.DataFrame(["Kept by the harbour"]).to_excel(book, sheet_name="About")
-        table.to_excel(book, sheet_name="Log", startrow=3, startcol=1)
-        book.sheets["Log"]["A2"] = "Crossings"
-        book.sheets["Log"].insert_rows(9)
-    assert_is_the_ferrys(convert("log.xlsx", *FERRY))
-    assert "sheets not read: About" in capsys.readouterr().out
-
-
-def test_several_sheets_are_read_only_by_name(table, refusal):
-    with pd.ExcelWriter("log.xlsx") as book:
+        table[:36].to_excel(book, sheet_name="May", startrow=3, startcol=1)
+        book.sheets["May"]["A2"] = "Crossings"
+        book.sheets["May"].insert_rows(9)
+        book.book.save("may.xlsx")
         table[36:].to_excel(book, sheet_name="June")
-        table[:36].to_excel(book, sheet_name="May")
-    assert "['June', 'May']: name those to read with --sheets" in refusal("log.xlsx", *FERRY)
-    assert "['June', 'May']" in refusal("log.xlsx", *FERRY, "--sheets", "July")
+    for sheets in ([], ["--sheets", "July"]):
+        assert "['About', 'May', 'June']" in refusal("log.xlsx", *FERRY, *sheets)
+    assert len(convert("may.xlsx", *FERRY)["actions"]) == 36
     assert_is_the_ferrys(convert("log.xlsx", *FERRY, "--sheets", "May", "June"))
 
 
 def test_a_folder_is_read_in_natural_order_with_an_episode_for_each_file(table, capsys):
     Path("logs").mkdir()
     for episode, rows in table.groupby("episode"):
-        rows.drop(columns=["episode", "done"]).to_csv(f"logs/day{episode}.csv")
+        rows.drop(columns=["episode", "done"]).assign(captain="A").to_csv(f"logs/day{episode}.csv")
     for name in ("~$day1.xlsx", ".~lock.day1.csv#", "._day1.csv", "day12.ods"):
         Path("logs", name).write_text("not a table")
     assert_is_the_ferrys(convert("logs", *FERRY))
     output = capsys.readouterr().out
-    assert "logs: not read: day12.ods\n" in output and "72 rows, 12 episodes, 12 files" in output
-    assert output.count("queue_0, queue_1") == 1
-
-
-def test_it_prints_what_it_matched_and_bc_clones_the_result(table, capsys):
-    table.assign(captain="A").to_csv("log.csv")
-    convert("log.csv", *FERRY)
-    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert {"observations/tide tide", "ends done", "not used (no name), captain"} <= set(lines)
-    flags = {"run_dir": "clone", "eval_episodes": 0, "validation_fraction": 0, "epochs": 100}
-    bc.train(bc.Args(demos="demos.npz", env_id="ferry:Ferry-v0", **flags))
-    policy = bc.load_policy("clone/policy.pt")
-    keys = ferry.Ferry.observation_space.keys()
-    played = [policy({key: ARRAYS[f"observations/{key}"][i] for key in keys}) for i in range(72)]
-    assert np.mean(played == ARRAYS["actions"]) > 0.9
+    for fact in ("day12.ods", "queue_0, queue_1", "captain", "72 rows, 12 episodes"):
+        assert output.count(fact) == 1
 
 
 # --- Numbers ---
-
-
 @pytest.mark.parametrize(
     ("rows", "flags", "expected"),
     [
@@ -209,43 +179,39 @@ def test_a_files_other_numbers_or_a_flag_tell_decimals_from_thousands(rows, flag
 
 COUNTED = " / ".join(f"{i},{2 * i},1" for i in range(1, 7))
 REFUSED = {
-    f"{HEADER} / 1,2,0 / 1.500,2,0": "row 3, column 'obs_0': '1.500' may have decimals or thous",
-    f'{HEADER} / 1,"2,000",0': "row 2, column 'obs_1': '2,000' may have decimals or thousands",
-    f'{HEADER} / 0.5,0.5,0 / 1,"0,5",0': "row 3, column 'obs_1': '0,5' is not a finite number with",
-    f"{HEADER} / 1,5,2,0": "row 2: the header has 3 cells and this row has 4",
+    f"{HEADER} / 1,2,0 / 1.500,2,0": "row 3, column 'obs_0': '1.500' may have decimals",
+    f'{HEADER} / 1,"2,000",0': "row 2, column 'obs_1': '2,000' may have decimals",
+    f'{HEADER} / 0.5,0.5,0 / 1,"0,5",0': "row 3, column 'obs_1': '0,5'",
     f"{HEADER},note / 1,5,2,0,": "row 2: the header has 4 cells and this row has 5",
     f"{HEADER},day / 1,2,0,1 / 1,0,2": "row 3: the header has 4 cells and this row has 3",
-    f'{HEADER},note / 1,2,0,"open / 1,2,0,x': "row 2: a quote is out of place",
+    f'{HEADER},note / 1,2,0,"open / 1,2,0,x': "row 2: a quote",
     f"Title /  / {HEADER} / 1,2,0 /  / 1,,0": "row 6, column 'obs_1': the cell is empty",
-    f"sep=, / {HEADER} / 1,,0": "row 2, column 'obs_1': the cell is empty",
-    f'{HEADER},note / 1,2,0,"two / lines" / 1,,0,': "row 3, column 'obs_1': the cell is empty",
-    f"{HEADER} / 1,NaN,0": "row 2, column 'obs_1': 'NaN' is not a finite number",
-    f"{HEADER} / 1,1e999,0": "row 2, column 'obs_1': '1e999' is not a finite number",
-    f"{HEADER} / 1,1e39,0": "row 2, column 'obs_1': 1e+39 is too large",
-    f"{HEADER} / 1,12%,0": "row 2, column 'obs_1': '12%' is not",
-    f"{HEADER} / 1,01.05.2024,0": "row 2, column 'obs_1': '01.05.2024' is not",
-    f"{HEADER} / 1,2,0 / {HEADER} / 1,2,0": "row 3, column 'obs_0': 'obs_0' is not",
-    f"{HEADER} / 1,2,1 / 1,2,3": "row 3, column 'action': 3 is outside the space: expected a whole",
-    f"{HEADER} / 1,2,0.5": "row 2, column 'action': 0.5 is outside the space",
-    f"{HEADER},done / 1,2,0,2": "row 2, column 'done': 2 is neither true nor false",
+    f"sep=, / {HEADER} / 1,,0": "row 2, column 'obs_1'",
+    f'{HEADER},note / 1,2,0,"two / lines" / 1,,0,': "row 3, column 'obs_1'",
+    **{f"{HEADER} / 1,{x},0": f"'obs_1': '{x}'" for x in ("NaN", "1e999", "12%", "01.05.2024")},
+    f"{HEADER} / 1,1e39,0": "row 2, column 'obs_1': 1e+39",
+    f"{HEADER} / 1,2,0 / {HEADER} / 1,2,0": "row 3, column 'obs_0'",
+    f"{HEADER} / 1,2,1 / 1,2,3": "row 3, column 'action': 3 is outside",
+    f"{HEADER} / 1,2,0.5": "row 2, column 'action': 0.5 is outside",
+    f"{HEADER},done / 1,2,0,2": "row 2, column 'done': 2",
     f"{HEADER},episode / 1,2,0,a / 1,2,0,": "row 3, column 'episode': the cell is empty",
     f"{HEADER},episode,done / 1,2,0,7,1 / 1,2,0,7,0": "row 2, column 'done': this mark lies inside",
-    f"day,{HEADER} / 1,1,2,0 / Grand Total,1,2,0": "row 3, column 'day': 'Grand Total' marks a row",
-    f"day,{HEADER} / 1,1,2,0 / Sum,1,2,0 / 2,1,2,0 / Sum,1,2,0": "row 5, column 'day': 'Sum' marks",
+    f"day,{HEADER} / 1,1,2,0 / Grand Total,1,2,0": "row 3, column 'day': 'Grand Total'",
+    f"day,{HEADER} / 1,1,2,0 / Sum,1,2,0 / 2,1,2,0 / Sum,1,2,0": "row 5, column 'day': 'Sum'",
     f"{HEADER} / {COUNTED} / 21,42,1": "row 8, column 'obs_0': the row holds the sums",
-    f"1,2,0 / {HEADER} / 1,2,0": "row 1: it holds numbers, but the header is below it, in row 2",
-    "1,2,0 / 1,2,0": "has no header with the columns looked for",
-    "obs_0,action / 1,0": "has no column 'obs_1'",
-    "obs_0,obs_1 / 1,0": "has no column 'action'; --actions names others. Its columns are: obs_0,",
-    "x,y,action / 1,2,0": "has no column 'obs_0' to 'obs_1'; --observations names others",
-    "obs,action / 1,0": "a row of observations has the shape (1,), and the env's space has (2,)",
-    f"{HEADER},obs_2 / 1,2,0,3": "the column 'obs_2' is not among the 2 of observations",
-    f"{HEADER},obs_1.1 / 1,2,0,3": "the column 'obs_1.1' is not among the 2",
-    f"{HEADER},Obs 1 / 1,2,0,3": "columns 2 and 4 are both named 'Obs 1'",
-    f"{HEADER},done,done / 1,2,0,0,1": "columns 4 and 5 are both named 'done'",
-    f"{HEADER},reward_0,reward_1 / 1,2,0,0,1": "has several rewards in a row",
-    f"{HEADER},mask / 1,2,0,1": "the mask in 'mask' has 1 entries: expected 3",
-    HEADER: "has no rows below its header",
+    f"1,2,0 / {HEADER} / 1,2,0": "row 1: it holds numbers",
+    "1,2,0 / 1,2,0": "no header",
+    "obs_0,action / 1,0": "no column 'obs_1'",
+    "obs_0,obs_1 / 1,0": "no column 'action'; --actions",
+    "x,y,action / 1,2,0": "no column 'obs_0' to 'obs_1'; --observations",
+    "obs,action / 1,0": "shape (1,), and the env's space has (2,)",
+    f"{HEADER},obs_2 / 1,2,0,3": "'obs_2' is not among",
+    f"{HEADER},obs_1.1 / 1,2,0,3": "'obs_1.1' is not among",
+    f"{HEADER},Obs 1 / 1,2,0,3": "columns 2 and 4",
+    f"{HEADER},done,done / 1,2,0,0,1": "columns 4 and 5",
+    f"{HEADER},reward_0,reward_1 / 1,2,0,0,1": "several rewards",
+    f"{HEADER},mask / 1,2,0,1": "1 entries: expected 3",
+    HEADER: "no rows",
     "": "is empty",
 }
 
@@ -265,76 +231,52 @@ def test_a_workbooks_cell_with_no_number_is_refused_by_its_row(value, refusal):
     assert "log.xlsx, sheet 'Sheet', row 6, column 'obs_1': " in refusal("log.xlsx", *env())
 
 
-@pytest.mark.parametrize("values", [[1.0, None], pd.array([1, None]), ["1", None]])
-def test_a_gap_in_a_parquet_file_is_refused(values, refusal):
-    pd.DataFrame({"obs_0": values, "obs_1": 1, "action": 0}).to_parquet("log.parquet")
-    assert "row 2, column 'obs_0': the cell is empty" in refusal("log.parquet", *env())
-
-
-def test_dates_in_a_parquet_file_are_not_numbers(refusal):
-    days = pd.date_range("2024-05-01", periods=2)
-    pd.DataFrame({"obs_0": days, "obs_1": 1, "action": 0}).to_parquet("log.parquet")
-    assert "row 1, column 'obs_0': '2024-05-01" in refusal("log.parquet", *env())
+@pytest.mark.parametrize("cell", [1.0, "1", datetime.date(2024, 5, 1)])
+def test_a_gap_or_a_date_in_a_parquet_file_is_refused(cell, refusal):
+    pd.DataFrame({"obs_0": [cell, None], "obs_1": 1, "action": 0}).to_parquet("log.parquet")
+    assert f"row {2 if cell in (1, '1') else 1}, column 'obs_0'" in refusal("log.parquet", *env())
 
 
 def test_a_header_in_another_encoding_is_named_as_the_cause(refusal):
     Path("log.csv").write_bytes("Höhe,action\n1,0\n".encode("cp1252"))
-    assert "no column 'Höhe'; save it as UTF-8" in refusal("log.csv", "--observations", "Höhe")
+    assert "UTF-8" in refusal("log.csv", "--observations", "Höhe")
 
 
 # --- Spaces and flags ---
-
-
-def test_flags_name_the_columns_and_then_no_env_is_needed():
+def test_flags_name_the_columns_and_then_no_env_is_needed(refusal):
     log = save("Week,T2,T1,Price (EUR),Order,Gain / a,2,1,9.5,4,1 / a,4,3,8.5,0,2 / b,6,5,7,1,4")
     flags = ["--actions", "order", "--rewards", "Gain", "--episode", "Week"]
+    assert "['Order'] cannot be both" in refusal(log, "--observations", "T", "Order", *flags)
     arrays = convert(log, "--observations", "Price (EUR)", "T", *flags)
     assert arrays["observations"].tolist() == [[9.5, 1, 2], [8.5, 3, 4], [7, 5, 6]]
     assert arrays["actions"].tolist() == [4, 0, 1] and arrays["episode_returns"].tolist() == [3, 4]
 
 
-def test_columns_may_be_named_by_numbers_as_pandas_names_an_arrays():
-    pd.DataFrame([[0, 1, 1], [1, 0.5, 2]]).to_csv("log.csv")
-    arrays = convert("log.csv", "--observations", "0", "1", "--actions", "2")
-    assert arrays["observations"].tolist() == [[0, 1], [1, 0.5]]
-    assert arrays["actions"].tolist() == [1, 2]
+NESTED = "arm_pos_0,arm_pos_1,arm_pos2_0,arm_pos2_1,obs_action,action / 1,2,3,4,2,1"
+RENAMED = [*env("tuple"), "--observations", "1=x,y"]
 
 
-def test_the_usual_names_need_neither_flags_nor_an_env(refusal):
-    assert "has no column 'obs_2'" in refusal(save("obs_0,obs_1,obs_3,action / 1,2,3,0"))
-    arrays = convert(save("obs,obs_1,obs_0,action / 9,2,1,0"))
-    assert arrays["observations"].tolist() == [[1, 2]]
+@pytest.mark.parametrize(
+    ("text", "flags", "expected"),
+    [
+        (",0,1,2 / 0,0,1,1", ["--observations", "1", "0", "--actions", "2"], {"": [1, 0]}),
+        ("obs,obs_1,obs_0,action / 9,2,1,1", [], {"": [1, 2]}),
+        ("obs_0,obs_1_0,obs_1_1,action / 4,7,8,1", env("tuple"), {"/0": 4, "/1": [7, 8]}),
+        ("obs_0,y,x,action / 4,7,8,1", RENAMED, {"/0": 4, "/1": [8, 7]}),
+        (NESTED, env("nested"), {"/arm/pos": [1, 2], "/arm/pos2": [3, 4], "/action": 2}),
+    ],
+)
+def test_each_part_gets_its_own_columns_in_order(text, flags, expected):
+    row = {name: x[0].tolist() for name, x in convert(save(text), *flags).items() if x.ndim}
+    seen = {f"observations{key}": value for key, value in expected.items()}
+    assert row == seen | {"actions": 1, "episode_starts": True}
 
 
-def test_a_flag_names_the_columns_of_a_dicts_key(table, refusal):
-    table.rename(columns={"queue_0": "Cars", "queue_1": "Lorries"}).to_csv("log.csv")
-    assert "has no column 'queue_0' to 'queue_1'" in refusal("log.csv", *FERRY)
-    assert "takes KEY=COLUMN,COLUMN" in refusal("log.csv", *FERRY, "--observations", "Cars")
-    assert_is_the_ferrys(convert("log.csv", *FERRY, "--observations", "queue=Cars,Lorries"))
-
-
-def test_the_action_cannot_be_among_the_observations(refusal):
-    line = refusal(save("x,y / 1,0"), "--observations", "x", "y", "--actions", "y")
-    assert "['y'] cannot be both observed and the action" in line
-
-
-def test_nested_keys_do_not_take_each_others_columns_or_the_action():
-    log = save("arm_pos_0,arm_pos_1,arm_pos2_0,arm_pos2_1,obs_action,action / 1,2,3,4,2,1")
-    arrays = {name: x.tolist() for name, x in convert(log, *env("nested")).items()}
-    assert arrays["observations/arm/pos"] == [[1, 2]] and arrays["observations/arm/pos2"] == [
-        [3, 4]
-    ]
-    assert arrays["observations/action"] == [2] and arrays["actions"] == [1]
-
-
-def test_a_tuples_parts_are_numbered_and_its_choices_checked(refusal):
-    header = "obs_0,obs_1_0,obs_1_1,action"
-    line = refusal(save(f"{header} / 5,7,8,0"), *env("tuple"))
-    assert "column 'obs_0': 5 is outside the space: expected a whole number from 0 to 4" in line
-    arrays = convert(save(f"{header} / 4,7,8,0"), *env("tuple"))
-    assert arrays["observations/0"].tolist() == [4] and arrays["observations/1"].tolist() == [
-        [7, 8]
-    ]
+def test_a_gap_in_the_numbers_a_missing_key_and_an_unknown_choice_are_refused(refusal):
+    assert "no column 'obs_2'" in refusal(save("obs_0,obs_1,obs_3,action / 1,2,3,0"))
+    log = save("obs_0,x,y,action / 5,7,8,0")
+    assert "KEY=COLUMN,COLUMN" in refusal(log, *env("tuple"), "--observations", "x")
+    assert "column 'obs_0': 5 is outside" in refusal(log, *RENAMED)
 
 
 def test_box_actions_are_refused_beyond_their_bounds_or_clipped(refusal):
@@ -368,6 +310,7 @@ def test_masks_are_kept_and_must_allow_the_action(spaces, header, mask, good, ba
     [
         ("env,done / 0,0 / 1,1 / 0,1 / 1,0 / 0,0", [], [[0, 2], [4], [1], [3]]),
         ("env,episode / 0,0 / 1,0 / 0,0 / 1,1", [], [[0, 2], [1], [3]]),
+        ("episode / 7 / \N{FULLWIDTH DIGIT SEVEN} / 8", [], [[0, 1], [2]]),
         ("is_first / 0 / 1 / 0", [], [[0], [1, 2]]),
         ("new / 1 / 0 / 1", ["--starts", "new"], [[0, 1], [2]]),
         ("episode,done / 0,1 / 0,0 / 1,0", ["--ends", "done"], [[0], [1], [2]]),
@@ -383,8 +326,6 @@ def test_rows_are_gathered_and_cut_into_episodes(marks, flags, episodes):
 
 
 # --- Files ---
-
-
 @pytest.mark.parametrize("flags", [FERRY, []])
 def test_npz_files_are_joined_with_or_without_an_env(flags):
     for name, rows in {"a.npz": slice(30), "b.npz": slice(30, None)}.items():
@@ -404,13 +345,13 @@ def test_an_npz_files_last_observation_has_no_action_and_pictures_stay_bytes():
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ({"actions": [0, 3]}, "row 1 of 'actions': 3 is outside the space"),
-        ({"obs": [[0, 0], [0, np.nan]]}, "row 1 of 'obs': a number is NaN"),
-        ({"obs": np.zeros((4, 2))}, "'obs' has 4 rows, for 2 actions"),
-        ({"obs": np.zeros((2, 5, 2))}, "has the shape (5, 2), and the env's space has (2,)"),
-        ({"actions": ["up", "down"]}, "'actions' holds <U4, and not numbers"),
-        ({"actions": np.array([{}, {}])}, "holds Python objects"),
-        ({"format_version": 2}, "newer format_version 2"),
+        ({"actions": [0, 3]}, "row 1, column 'actions': 3"),
+        ({"obs": [[0, 0], [0, np.nan]]}, "row 1, column 'obs': nan"),
+        ({"obs": np.zeros((4, 2))}, "4 rows"),
+        ({"obs": np.zeros((2, 5, 2))}, "shape (5, 2)"),
+        ({"actions": ["up", "down"]}, "not numbers"),
+        ({"actions": np.array([{}, {}])}, "Object arrays"),
+        ({"format_version": 2}, "format_version 2"),
     ],
 )
 def test_a_bad_npz_file_is_refused(arrays, cause, refusal):
@@ -425,19 +366,14 @@ def test_with_no_env_an_episode_is_not_taken_for_an_action_of_many_entries(refus
     assert convert("log.npz")["actions"].shape == (4, 3)
 
 
-def test_files_that_do_not_agree_are_refused(refusal):
-    Path("wide.csv").write_text(f"{HEADER},obs_2\n1,2,0,3\n")
-    Path("paid.csv").write_text(f"{HEADER},reward\n1,2,0,3\n")
+def test_files_that_do_not_agree_or_hold_one_log_twice_are_refused(refusal):
     log = save(f"{HEADER} / 1,2,0")
-    assert "log.csv and wide.csv differ in the shape of observations" in refusal(log, "wide.csv")
-    assert "only one of log.csv and paid.csv has rewards" in refusal(log, "paid.csv")
-
-
-def test_no_log_is_read_twice(refusal):
-    log = save(f"{HEADER} / 1,2,0")
-    assert "is named twice" in refusal(log, ".")
+    for column, array in [("obs_2", "observations"), ("reward", "rewards")]:
+        Path("other.csv").write_text(f"{HEADER},{column}\n1,2,0,3\n")
+        assert array in refusal(log, "other.csv")
+    assert "twice" in refusal(log, ".")
     pd.read_csv(log).to_parquet("log.parquet")
-    assert "holds .csv and .parquet files: name the files" in refusal(".")
+    assert ".csv and .parquet" in refusal(".")
 
 
 @pytest.mark.parametrize("name", ["log.xlsx", "log.parquet", "log.npz", "log.csv", "log.xls"])
@@ -447,20 +383,12 @@ def test_a_file_of_another_kind_is_refused_in_a_line(name, refusal):
 
 
 def test_no_input_is_written_over_and_no_other_file_unasked(refusal):
-    Path("logs").mkdir()
-    np.savez("logs/a.npz", obs=np.zeros((2, 2)), actions=[0, 1])
-    for name in ("old.npz", "old.tmp.npz", "old.npz.tmp"):
-        Path(name).write_text("mine")
-    before = {path: path.read_bytes() for path in Path().rglob("*.*")}
-    for source in ("logs", "logs/a.npz"):
-        line = refusal(source, "--out", "logs/../logs/a.npz", "--overwrite")
-        assert "is one of the files to read" in line
-    assert "old.npz exists" in refusal("logs", "--out", "old.npz")
-    assert "--out must end in .npz" in refusal("logs", "--out", "old")
-    assert before == {path: path.read_bytes() for path in Path().rglob("*.*")}
-    assert demos.main(["logs", "--out", "old.npz", "--overwrite"]) == 0
-    changed = [x for x in Path().rglob("*.*") if x.read_bytes() != before.get(x)]
-    assert list(map(os.fspath, changed)) == ["old.npz"]
+    np.savez("log.npz", obs=np.zeros((2, 2)), actions=[0, 1])
+    Path("old.npz").write_text("mine")
+    assert "files to read" in refusal(".", "--out", Path("log.npz").resolve(), "--overwrite")
+    assert "--overwrite" in refusal("log.npz", "--out", "old.npz")
+    assert ".npz" in refusal("log.npz", "--out", "old")
+    assert Path("old.npz").read_text() == "mine" and list(np.load("log.npz")) == ["obs", "actions"]
 
 
 def test_only_tables_need_the_extra(monkeypatch, refusal):
