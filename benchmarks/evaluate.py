@@ -6,12 +6,13 @@ python -m benchmarks.evaluate --policies my_env:rule runs/mine --episodes 50 --o
 import json
 import math
 import os
+import re
 import sys
+from collections import deque
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,17 +20,18 @@ import tyro
 from scipy import stats
 
 from .analysis.stats import interval, iqm
-from .base.cli import Count, UsageError, require, run_command
+from .base.cli import Count, require, run_command
 from .base.files import Json, read_json
 from .base.tables import return_format, shown_interval, table, write_csv
-from .playing.envs import part_name, parts
-from .playing.episodes import cut_short, play
-from .playing.loading import load_all
-from .playing.policies import Player, seed_all
-from .playing.scripts import in_one_line, note
-from .playing.settings import Setting, given_flags, without_secrets
+from .playing.envs import in_one_line, part_name, parts
+from .playing.episodes import Step, play
+from .playing.loading import given_flags, load_all
+from .playing.policies import Player, note
 
 MOST_CUT = 3  # episodes that run into the scripts' cap; a stuck policy would go on for minutes
+SECRET = re.compile("api_key|password|secret|access_token", re.IGNORECASE)
+
+Played = dict[Player, list[Step]]  # each episode's last step, with only the numbers of its info
 
 
 @dataclass(kw_only=True)
@@ -53,84 +55,66 @@ class Args:
     overwrite: bool = False  # replace an episodes.csv that exists
 
 
-class Episode(NamedTuple):
-    seed: int
-    options: Json | None
-    total: float
-    length: int
-    cut: bool  # whether the scripts' own cap ended it
-    info: dict[str, float]  # the numbers in its last info
-
-
-Played = dict[Player, list[Episode]]
-
-
-def reset_options(args: Args) -> Sequence[Json | None]:
+def reset_options(args: Args) -> list[Any]:
     """The options of each episode's reset."""
-    if args.reset_options is None:
+    text = args.reset_options
+    if text is None:
         count = 20 if args.episodes is None else args.episodes
         require(0 < count <= 10**7, "--episodes must be between 1 and 10,000,000")
         return [None] * count
     require(args.episodes is None, "give --episodes or --reset-options, not both")
-    text = args.reset_options
-    form = """a JSON list of objects, as in '[{"day": 1}, {"day": 2}]', or a file of one"""
-    try:
+    with in_one_line("--reset-options takes a JSON list of objects, or a file of one"):
         options = read_json(Path(text)) if os.path.isfile(text) else json.loads(text)
-    except ValueError as error:
-        raise UsageError(f"--reset-options takes {form}: {error}") from error
-    listed = isinstance(options, list) and all(isinstance(option, dict) for option in options)
-    require(listed and options, f"--reset-options takes {form}")
+        listed = isinstance(options, list) and {type(option) for option in options} == {dict}
+        require(listed, """one such as '[{"day": 1}, {"day": 2}]'""")
     return options
 
 
-def shared_setting(players: list[Player]) -> Setting:
+def described(setting: Json) -> str:
+    """What decides the returns. Runs of earlier releases may hold a secret, which is not shown."""
+    kwargs = sorted((setting["env_kwargs"] | setting["eval_env_kwargs"]).items())
+    shown = {key: "***" if SECRET.search(repr((key, x))) else x for key, x in kwargs}
+    text, limit = setting["env_id"] + (f" {shown}" if shown else ""), setting["max_episode_steps"]
+    return f"{text}, cut at {limit:,} steps" if limit else text
+
+
+def shared_setting(players: list[Player]) -> Json:
     """The env that all play: that of the first trained policy, with the given flags laid over."""
-    trained = [player for player in players if player.names_env]
-    trained = trained or [max(players, key=lambda player: player.setting != Setting())]
-    setting = trained[0].setting
-    for player in trained[1:]:
-        if player.setting.task != setting.task:
-            note(f"{player.label} is from {player.setting}, and plays {setting} like the others")
-    return setting
+    with_env = [player for player in players if player.names_env]
+    first, *others = with_env or [max(players, key=lambda player: player.trained)]
+    for player in others:
+        if (own := described(player.setting)) != described(first.setting):
+            note(f"{player.label} is from {own}, and plays {described(first.setting)}")
+    return first.setting
 
 
-def require_unseen(player: Player, setting: Setting, asked: Json) -> None:
+def require_unseen(player: Player, setting: Json, asked: Json) -> None:
     """The best of many scores on some data is too high, and would be so again on that data."""
-    chosen_on, (_, kwargs, _) = player.chosen_on, setting.task
-    same = chosen_on and all(key in kwargs and kwargs[key] == x for key, x in chosen_on.items())
-    if same and not asked.keys() & chosen_on.keys():
-        shown = json.dumps(without_secrets(chosen_on))
-        problem = f"{player.label} was chosen for its score on {shown}, which flatters it"
-        raise UsageError(f"{problem}: name the data to judge it on with --env-kwargs")
+    chosen_on, kwargs = player.chosen_on or {}, setting["env_kwargs"] | setting["eval_env_kwargs"]
+    same = chosen_on and chosen_on.items() <= kwargs.items() and not asked.keys() & chosen_on.keys()
+    problem = f"{player.label} was chosen for its score on {described(setting)}, which flatters it"
+    require(not same, f"{problem}: name the data to judge it on with --env-kwargs")
 
 
-def numbers_in(info: Json) -> dict[str, float]:
+def numbers_in(info: Json) -> Json:
     found = {}
     for path, value in parts(info):
         single = isinstance(value, int | float | np.generic | np.ndarray) and np.size(value) == 1
         if single and np.asarray(value).dtype.kind in "fiub" and not str(path[-1]).startswith("_"):
-            number = np.asarray(value).item()
-            found[part_name(path)] = int(number) if isinstance(number, bool) else number
+            found[part_name(path)] = np.asarray(value).item() * 1  # a bool becomes 1 or 0
     return found
 
 
-def play_all(player: Player, setting: Setting, args: Args, options: Sequence[Any]) -> list[Episode]:
+def play_all(player: Player, setting: Json, args: Args, options: list[Any]) -> list[Step]:
     """Its episodes, in turn in one fresh env."""
-    episodes: list[Episode] = []
-    cut = 0
-    seed_all(args.seed)
-    with closing(player.open_env(setting)) as env, in_one_line(f"{player.label} failed to play"):
-        act = player.meet(env, setting, args.sample)
+    episodes, cut = [], 0
+    with in_one_line(player.label), player.playing(setting, args.seed, args.sample) as (env, act):
         for seed, option in enumerate(options, args.seed):
-            seed_all(seed)
-            total, length = 0.0, 0
-            for step in play(env, act, seed, option):
-                total += step.reward
-                length += 1
-            require(math.isfinite(total), f"a reward is NaN or infinite at the seed {seed}")
-            was_cut = cut_short(env, step, length)
-            episodes.append(Episode(seed, option, total, length, was_cut, numbers_in(step.info)))
-            cut += was_cut
+            torch.manual_seed(seed)
+            (last,) = deque(play(env, act, seed, option), maxlen=1)
+            require(math.isfinite(last.total), f"a reward is NaN or infinite at the seed {seed}")
+            episodes.append(last._replace(obs=None, next_obs=None, info=numbers_in(last.info)))
+            cut += last.cut
             if cut == MOST_CUT:
                 break
     return episodes
@@ -146,7 +130,7 @@ def mean_cells(values: Sequence[float], sign: str = "") -> list[str]:
     return [format(mean, form), shown_interval([mean - half, mean + half], form)]
 
 
-def info_cell(episodes: list[Episode], key: str) -> str:
+def info_cell(episodes: list[Step], key: str) -> str:
     values = [episode.info[key] for episode in episodes if key in episode.info]
     if not values:
         return "-"
@@ -158,8 +142,7 @@ def info_cell(episodes: list[Episode], key: str) -> str:
 def policy_rows(played: Played) -> list[list[str]]:
     keys = list(dict.fromkeys(key for own in played.values() for x in own for key in x.info))
     header = ["policy", "return", "95% interval", "minus the first", "95% interval", "length"]
-    rows = [header + keys]
-    first = next(iter(played.values()))
+    rows, first = [header + keys], next(iter(played.values()))
     for player, episodes in played.items():
         leads = [ours.total - theirs.total for ours, theirs in zip(episodes, first, strict=False)]
         row = [player.label, *mean_cells([episode.total for episode in episodes])]
@@ -171,31 +154,26 @@ def policy_rows(played: Played) -> list[list[str]]:
 
 def entry_rows(played: Played) -> list[list[str]]:
     """For the runs of a comparison: each entry over its seeds."""
-    means: dict[tuple[str, int], list[float]] = {}
-    for player, episodes in played.items():
-        if player.entry:
-            mean = float(np.mean([episode.total for episode in episodes]))
-            means.setdefault((player.entry, player.planned), []).append(mean)
     rows = [["entry", "seeds", "return (IQM)", "95% interval over seeds"]]
-    for (entry, planned), runs in means.items():
+    for entry, planned in {x.entry: x.planned for x in played if x.entry}.items():
+        own = [episodes for player, episodes in played.items() if player.entry == entry]
+        runs = [float(np.mean([episode.total for episode in episodes])) for episodes in own]
         seeds = str(planned) if len(runs) == planned else f"{len(runs)} of {planned}"
-        middle = float(iqm(runs))
-        form = return_format(middle)
-        rows.append([entry, seeds, format(middle, form), shown_interval(interval(runs), form)])
+        form = return_format(float(iqm(runs)))
+        rows.append([entry, seeds, format(iqm(runs), form), shown_interval(interval(runs), form)])
     return rows
 
 
-def csv_rows(played: Played) -> list[Json]:
+def csv_rows(played: Played, options: list[Any], seed: int) -> list[Json]:
     any_cut = any(episode.cut for episodes in played.values() for episode in episodes)
     rows = []
     for player, episodes in played.items():
-        for seed, options, total, length, cut, info in episodes:
-            row = {"policy": player.label, "seed": seed, "return": total, "length": length}
-            if any_cut:
-                row["cut"] = int(cut)
-            if options is not None:
-                row["options"] = json.dumps(options)
-            rows.append(row | {f"info/{key}" if key in row else key: x for key, x in info.items()})
+        for i, end in enumerate(episodes):
+            row: Json = {"policy": player.label, "seed": seed + i}
+            row |= {"return": end.total, "length": end.length}
+            row |= {"cut": int(end.cut)} if any_cut else {}
+            row |= {} if options[i] is None else {"options": json.dumps(options[i])}
+            rows.append(row | {f"info/{k}" if k in row else k: x for k, x in end.info.items()})
     return rows
 
 
@@ -207,32 +185,28 @@ def show(played: Played, args: Args) -> None:
         if player.draws and args.sample is None:
             print(f"{player.label} draws its actions; --no-sample plays its most likely ones.")
         if cut := [episode.length for episode in episodes if episode.cut]:
-            print(
-                f"{player.label} played {len(episodes)} episodes, of which {len(cut)} were cut "
-                f"short at {cut[0]:,} steps and have no true return: "
-                "--max-episode-steps sets another limit."
-            )
+            count = f"played {len(episodes)} episodes, of which {len(cut)} were cut short"
+            mend = "--max-episode-steps sets another limit"
+            print(f"{player.label} {count} at {cut[0]:,} steps and have no true return: {mend}.")
 
 
 def evaluate(args: Args) -> int:
-    options = reset_options(args)
+    options, given = reset_options(args), given_flags(args)
     require(0 <= args.seed < 2**31 - len(options), "--seed must be at least 0, and below 2**31")
-    file = args.out / "episodes.csv" if args.out else None
-    if file:
-        require(args.overwrite or not file.exists(), f"{file} exists: name another, or --overwrite")
-    given = given_flags(args)
     players = load_all(args.policies, given, args.script)
     setting = shared_setting(players)
     for player in players if args.reset_options is None else ():
-        require_unseen(player, setting, given.get("env_kwargs", {}))
-    if file:
+        require_unseen(player, setting, given["env_kwargs"])
+    if file := args.out and args.out / "episodes.csv":
+        require(args.overwrite or not file.exists(), f"{file} exists: name another, or --overwrite")
         file.parent.mkdir(parents=True, exist_ok=True)  # a bad path should fail before the work
 
     played = {player: play_all(player, setting, args, options) for player in players}
-    print(f"{setting}: episodes with the seeds {args.seed} to {args.seed + len(options) - 1}\n")
+    seeds = f"{args.seed} to {args.seed + len(options) - 1}"
+    print(f"{described(setting)}: episodes with the seeds {seeds}\n")
     show(played, args)
     if file:
-        write_csv(file, csv_rows(played))
+        write_csv(file, csv_rows(played, options, args.seed))
         print(f"wrote {file}")
     return 0
 

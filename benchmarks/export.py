@@ -4,9 +4,11 @@ python -m benchmarks.export runs/NAME/policy.pt --out policy.onnx
 """
 
 import importlib.util
-import math
+import logging
+import os
 import sys
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,19 +18,21 @@ import torch
 import tyro
 from scipy.stats import ks_2samp
 
-from .base.cli import UsageError, require, run_command
+from .base.cli import require, run_command
 from .base.files import replacing
-from .playing.exported import Batch, Exported, Input, answer, examples, observed_inputs
-from .playing.formats import Run, write_onnx, write_pt2
+from .playing.envs import in_one_line
+from .playing.exported import ROWS, Batch, Exported, inputs_of, traced
 from .playing.loading import load
 from .playing.policies import Complete
-from .playing.scripts import Hints, in_one_line
 
-ROWS = 128  # observations on which the file is checked
 MOST_TIES = 2  # rows in which rounding may tip a choice between two equally good actions
 DRAWN_ROWS, DRAWS = 4, 256  # on which a file that draws is checked, and how often on each
-JOINT = "an entry for each combination of the dimensions, with the last changing fastest"
-APART = "the dimensions side by side"
+FORMS = {  # of a mask, or of the scores, for actions of several dimensions
+    True: ", an entry for each combination of the dimensions, with the last changing fastest",
+    False: ", the dimensions side by side",
+}
+
+Run = Callable[[Batch], Any]  # gives the outputs of the file that was written, in a sequence
 
 
 @dataclass(kw_only=True)
@@ -46,10 +50,6 @@ class Args:
     overwrite: bool = False  # replace a file that exists
 
 
-class Mismatch(UsageError):
-    """The file does not act as the policy. The exit status is 1."""
-
-
 def check(args: Args) -> None:
     out = args.out
     require(out.suffix in (".onnx", ".pt2"), f"--out must end in .onnx or .pt2: {out}")
@@ -61,120 +61,107 @@ def check(args: Args) -> None:
         require(found, f"an .onnx file needs packages: pip install {' '.join(packages)}")
 
 
-def inputs_of(args: Args, player: Complete, outputs: list[str]) -> list[Input]:
-    """The parts of the observation, and a mask if the policy needs one or the user asks."""
-    policy = player.policy
-    spaces, sizes = policy.spaces, policy.spaces.action.sizes
-    inputs = observed_inputs(policy, outputs)
-    taken = any(part.keyword == "action_mask" for part in inputs)
-    if args.joint_mask:
-        mend = "needs a policy that was trained with --joint-actions"
-        require(len(spaces.outputs) == 1, f"--joint-mask {mend}")
-        spaces.record["joint"] = True  # which is how it then reads a mask that fits both forms
-    if policy.needs_mask or ((args.action_mask or args.joint_mask) and not taken):
-        require(sizes, "Box actions take no mask")
-        joint = args.joint_mask or (spaces.record.get("joint", False) and not args.action_mask)
-        leaf = player.script.Leaf((), "mask", (math.prod(sizes) if joint else sum(sizes),))
-        name = "info_action_mask" if taken else "action_mask"
-        inputs.append(Input(name, leaf, torch.bool, joint, observed=False))
-    names = [part.keyword for part in inputs]
-    require(len(set(names)) == len(names), f"two parts of the observation share a name: {names}")
-    return inputs
+def write_pt2(module: Exported, path: Path) -> Run:
+    with path.open("wb") as file:  # given a path, torch would save its name too
+        torch.export.save(traced(module), file)
+    written = torch.export.load(path).module()
+    return lambda batch: written(**batch) if module.with_scores else [written(**batch)]
 
 
-def agreement(actions: np.ndarray, policy: Any, inputs: list[Input], batch: Batch) -> int:
-    """In how many rows these are the policy's most likely actions."""
-    wanted = np.array([answer(policy, inputs, batch, row) for row in range(ROWS)], float)
-    if actions.shape != wanted.shape:
-        return 0
-    slack = 0 if policy.spaces.action.sizes else 1e-3 * wanted.std(axis=0) + 1e-5 * abs(wanted)
-    return int((abs(actions - wanted) <= slack).reshape(ROWS, -1).all(axis=1).sum())
+def write_onnx(module: Exported, path: Path) -> Run:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports its use to Microsoft
+    import onnx
+    import onnxruntime
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    names = {keyword: part.name for keyword, part in module.inputs.items()}
+    outputs = ["action", "scores"] if module.with_scores else ["action"]
+    labels: Any = {"input_names": list(names.values()), "output_names": outputs}
+    program: Any = torch.onnx.export(traced(module), verbose=False, **labels)
+    model = program.model_proto
+    graph = model.graph
+    del graph.value_info[:]  # the shapes inside, which a runtime works out
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        del part.metadata_props[:]  # they hold paths of this machine
+    for value in (*graph.input, *graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    onnx.save(model, path)
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda batch: session.run(outputs, {names[k]: x.numpy() for k, x in batch.items()})
 
 
-def draws_alike(run: Run, module: Exported, batch: Batch) -> bool:
-    """Whether the file's draws are spread like those of the policy's own network."""
-    for row in range(DRAWN_ROWS):
-        same = {name: values[[row] * DRAWS] for name, values in batch.items()}
-        found, own = run(same)[0], module.outputs(same)[0].numpy()
-        both = [actions.reshape(DRAWS, -1).astype(np.float32) for actions in (found, own)]
-        if ks_2samp(*both, method="asymp").pvalue.min() < 1e-9:
-            return False
-    return True
+class Mismatch(Exception):
+    """The file does not act as the policy. The exit status is 1."""
 
 
-def verdict(run: Run, module: Exported, player: Complete, batch: Batch) -> str:
+def verdict(run: Run, module: Exported) -> str:
     """How the file compares with the policy. Raises Mismatch if it acts otherwise."""
-    plain = Exported(player.script, player.policy, module.inputs, False, module.with_scores)
-    found, own = run(batch), [x.numpy() for x in plain.outputs(batch)]
-    # Draws cannot be compared one by one, so then the likeliest actions of its parts are.
-    agreed = agreement((own if module.draws else found)[0], player.policy, module.inputs, batch)
+    found, own = run(module.examples), module.outputs(module.examples, False)
+    # Draws cannot be compared one by one, so then the likeliest actions of the module are.
+    actions = np.asarray(own[0] if module.draws else found[0])
+    wanted = np.array([module.answer(row) for row in range(ROWS)], float)
+    slack = 0 if module.spaces.action.sizes else 1e-3 * wanted.std(axis=0) + 1e-5 * abs(wanted)
+    agreed = (abs(actions - wanted) <= slack).reshape(ROWS, -1).all(axis=1).sum()
     counted = f"acts as load_policy does on {agreed} of {ROWS} random observations"
     if agreed < ROWS - MOST_TIES:
         raise Mismatch(f"only {counted}")
     if module.with_scores:
-        slack = 1e-3 * abs(own[1][np.isfinite(own[1])]).max()
-        if not np.allclose(found[1], own[1], atol=slack):
+        largest = float(own[1].nan_to_num(neginf=0).abs().max())
+        if not np.allclose(np.asarray(found[1]), own[1].numpy(), atol=1e-3 * largest):
             raise Mismatch("gives other scores than the policy's")
-    if module.draws and not draws_alike(run, module, batch):
-        raise Mismatch("draws otherwise than the policy does")
+    for row in range(DRAWN_ROWS if module.draws else 0):
+        same = {name: values[[row] * DRAWS] for name, values in module.examples.items()}
+        both = run(same)[0], module.outputs(same, True)[0]
+        draws = (np.asarray(x).reshape(DRAWS, -1).astype(np.float32) for x in both)
+        if ks_2samp(*draws, method="asymp").pvalue.min() < 1e-9:
+            raise Mismatch("draws otherwise than the policy does")
     return "draws its actions as load_policy does" if module.draws else counted
 
 
-def described(dtype: torch.dtype, shape: tuple[int, ...]) -> str:
-    return f"{str(dtype).removeprefix('torch.')} [{', '.join(map(str, ('batch', *shape)))}]"
+def typed(batch: torch.Tensor) -> str:
+    shape = ", ".join(map(str, ("batch", *batch.shape[1:])))
+    return f"{str(batch.dtype).removeprefix('torch.')} [{shape}]"
 
 
-def describe(module: Exported, args: Args, policy_draws: bool) -> None:
-    spaces, sizes = module.spaces, module.spaces.action.sizes
-    for part in module.inputs:
-        name = part.name if args.out.suffix == ".onnx" else part.keyword
-        line = f"input  {name}: {described(part.dtype, part.leaf.shape)}"
-        if part.leaf.kind == "mask" and len(sizes) > 1:
-            line += f", {JOINT if part.joint else APART}"
-        elif part.dtype == torch.float64:
-            line += ", as float32 would round away what the policy reads"
-        print(line)
-    print(f"output action: {described(module.dtype, spaces.action.shape)}")
-    if args.scores:
-        line = f"output scores: {described(torch.float32, (sum(spaces.outputs),))}"
-        line += ", probabilities" if hasattr(module.agent, "head") else ", Q-values"
-        if len(sizes) > 1:
-            line += f", {JOINT if len(spaces.outputs) == 1 else APART}"
-        print(line)
+def describe(module: Exported, suffix: str) -> None:
+    several = len(module.spaces.action.sizes) > 1
+    for keyword, part in module.inputs.items():
+        form = FORMS[part.joint] if several and part.leaf.kind == "mask" else ""
+        print(f"input  {part.name if suffix == '.onnx' else keyword}: {typed(part.example)}{form}")
+    action, *scores = module.outputs(module.examples, False)
+    print(f"output action: {typed(action)}")
+    if scores:
+        form = FORMS[len(module.spaces.outputs) == 1] if several else ""
+        meaning = "Q-values" if module.is_dqn else "probabilities"
+        print(f"output scores: {typed(*scores)}, {meaning}{form}")
     if module.draws:
         print("Each call draws anew; with --no-sample the file gives the most likely actions.")
-    elif policy_draws:
+    elif module.policy.draws:
         print("The policy draws its actions, which scored better, but this file does not.")
-    if sizes and all(part.leaf.kind != "mask" for part in module.inputs):
+    if module.spaces.action.sizes and all(x.leaf.kind != "mask" for x in module.inputs.values()):
         print("It takes every action for legal; --action-mask adds an input for a mask.")
 
 
 def export(args: Args) -> int:
     check(args)
-    player = load(str(args.policy), {}, Hints([args.script] if args.script else []))
-    if not isinstance(player, Complete):
-        raise UsageError(f"{args.policy} is not a complete script's policy, which export needs")
-    policy = player.policy
-    is_dqn = not hasattr(policy.agent, "head")
-    require(not (args.sample and is_dqn), "--sample: a DQN draws only to explore; use --scores")
-    require(policy.spaces.action.sizes or not args.scores, "--scores needs discrete actions")
-    draws = policy.draws if args.sample is None else args.sample
-    outputs = ["action", "scores"] if args.scores else ["action"]
-    module = Exported(player.script, policy, inputs_of(args, player, outputs), draws, args.scores)
-    batch = examples(policy, module.inputs, ROWS)
+    player: Any = load(str(args.policy), {}, [args.script] if args.script else [])
+    require(isinstance(player, Complete), f"{args.policy} is not a complete script's policy")
+    inputs = inputs_of(player.policy, args.action_mask, args.joint_mask, args.scores)
+    draws = player.draws if args.sample is None else args.sample
+    module = Exported(player, inputs, draws, args.scores).eval()
+    require(not (args.sample and module.is_dqn), "--sample: a DQN draws only to explore")
+    require(module.spaces.action.sizes or not args.scores, "--scores needs discrete actions")
     write = write_onnx if args.out.suffix == ".onnx" else write_pt2
     try:
-        with (
-            replacing(args.out) as draft,
-            in_one_line("the export failed"),
-            warnings.catch_warnings(action="ignore"),
-        ):
-            outcome = verdict(write(module.eval(), batch, outputs, draft), module, player, batch)
+        with replacing(args.out) as draft, warnings.catch_warnings(action="ignore"):
+            with in_one_line("the export failed"):
+                run = write(module, draft)
+            outcome = verdict(run, module)
     except Mismatch as error:
         print(f"error: nothing is written, as the file {error}", file=sys.stderr)
         return 1
     print(f"wrote {args.out}, which {outcome}")
-    describe(module, args, policy.draws)
+    describe(module, args.out.suffix)
     return 0
 
 

@@ -5,26 +5,21 @@ python -m benchmarks.record runs/NAME/policy.pt --episodes 50 --out demos.npz
 
 import importlib.util
 import sys
-from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
 import tyro
 
 from .base.cli import Count, UsageError, require, run_command
-from .base.files import replacing
+from .base.files import FORMAT_VERSION, Json, replacing
 from .base.tables import return_format
-from .playing.episodes import Act, cut_short, play
-from .playing.loading import load
-from .playing.masks import fits_both_forms
-from .playing.policies import Player, seed_all
-from .playing.recording import Recording
-from .playing.scripts import Hints, in_one_line
-from .playing.settings import Setting, given_flags
+from .playing.envs import in_one_line, is_text, part_at, parts
+from .playing.episodes import Act, Step, play
+from .playing.loading import given_flags, load
+from .playing.masks import Actions, combined, fits_both_forms
 
 
 @dataclass
@@ -47,12 +42,6 @@ class Args:
     overwrite: bool = False  # replace files that exist
 
 
-class Played(NamedTuple):
-    recording: Recording
-    frames: list[Any]  # of the first episode that was kept
-    cut: int  # kept episodes that the scripts' own cap ended
-
-
 def check(args: Args) -> None:
     require(args.episodes > 0, "--episodes must be above 0")
     require(0 <= args.seed < 2**31, "--seed must be at least 0, and below 2**31")
@@ -67,43 +56,69 @@ def check(args: Args) -> None:
         require(path.parent.is_dir(), f"the folder {path.parent} does not exist")
 
 
-def setting_of(args: Args, player: Player) -> Setting:
-    """The env that it was trained on: what is held out must not get into demonstrations."""
-    setting = replace(player.setting, eval_env_kwargs={})
-    if args.video:
-        with closing(player.open_env(setting)) as env:
-            drawn = "rgb_array" in env.metadata.get("render_modes", ())
-        require(drawn, f"--video: {setting.env_id} has no rgb_array render mode in this form")
-        setting.env_kwargs = setting.env_kwargs | {"render_mode": "rgb_array"}
-    return setting
+class Recording:
+    """The episodes that were kept, as bytes that grow in place, so that they are held once."""
 
+    def __init__(self, env: Any, joint: bool) -> None:
+        self.env, self.actions = env, Actions(env.action_space, joint)
+        self.observed = {path: x for path, x in parts(env.observation_space) if not is_text(x)}
+        spaces = {"/".join(map(str, ("observations", *k))): x for k, x in self.observed.items()}
+        spaces["actions"] = env.action_space
+        self.row = {name: np.empty(space.shape, space.dtype) for name, space in spaces.items()}
+        self.row |= {"rewards": np.empty((), float), "episode_starts": np.empty((), bool)}
+        self.columns = {name: bytearray() for name in self.row}
+        self.masks: list[np.ndarray | None] = []  # one for each step
+        self.returns: list[float] = []
+        self.frames: list[Any] = []  # of the first episode
+        self.cut = 0  # episodes that the scripts' own cap ended
 
-def filming(env: gym.Env, act: Act, frames: list[Any]) -> Act:
-    def film_and_act(obs: Any, mask: Any) -> Any:
-        frames.append(np.array(env.render()))
-        return act(obs, mask)
+    def play(self, act: Act, seed: int | None, args: Args, with_masks: bool) -> None:
+        """Play an episode, and keep it if it scores enough."""
+        start, frames = len(self.masks), []
 
-    return film_and_act
+        def film_and_act(obs: Any, mask: Any) -> Any:
+            frames.append(np.array(self.env.render()))
+            return act(obs, mask)
 
+        for step in play(self.env, film_and_act if args.video and not self.returns else act, seed):
+            self.add(step)
+            self.masks.append(self.flat(step.mask) if with_masks else None)
+        require(np.isfinite(step.total), "a reward is NaN or infinite")
+        if args.min_return is None or step.total >= args.min_return:
+            self.returns.append(step.total)
+            self.frames += frames
+            self.cut += step.cut
+        else:
+            del self.masks[start:]
+            for name, column in self.columns.items():
+                del column[start * self.row[name].nbytes :]
 
-def play_all(args: Args, env: gym.Env, player: Player, setting: Setting) -> Played:
-    act = player.meet(env, setting, args.sample)
-    recording = Recording(env, setting.joint_actions)
-    frames: list[Any] = []
-    cut = 0
-    for episode in range(args.episodes):
-        film = args.video and not recording.returns
-        if film:
-            frames.clear()
-        seed = None if episode else args.seed
-        for step in play(env, filming(env, act, frames) if film else act, seed):
-            recording.add(step if player.obeys_masks else step._replace(mask=None))
-        was_cut = cut_short(env, step, recording.steps - recording.starts[-1])
-        if recording.end_episode(args.min_return):
-            cut += was_cut
-        to_come = recording.size * args.episodes // (episode + 1) - recording.size
-        np.empty(min(to_come, 2**62), np.uint8)  # asking for memory is free, and fails at once
-    return Played(recording, frames, cut)
+    def add(self, step: Step) -> None:
+        values = [part_at(step.obs, path) for path in self.observed]
+        values += [step.action, step.reward, step.length == 1]
+        for (name, cell), value in zip(self.row.items(), values, strict=True):
+            cell[...] = value = np.reshape(value, cell.shape)
+            whole = cell.dtype.kind in "fb" or np.array_equal(cell, value)
+            require(whole, f"'{name}' holds a value that its space's {cell.dtype} cannot")
+            self.columns[name] += cell.tobytes()
+
+    def flat(self, mask: Any) -> np.ndarray | None:
+        """A mask as one row, in the env's form, unless side by side could be taken for joint."""
+        if mask is None:
+            return None
+        legal = self.actions.read(mask)
+        return combined(legal) if fits_both_forms(self.actions.sizes) else np.concatenate(legal)
+
+    def arrays(self) -> Json:
+        arrays = {
+            name: np.frombuffer(self.columns[name], cell.dtype).reshape(-1, *cell.shape)
+            for name, cell in self.row.items()
+        }
+        if widths := {len(mask) for mask in self.masks if mask is not None}:
+            require(len(widths) == 1, "the env gives masks in two forms: keep to one")
+            all_legal = np.ones(widths.pop(), bool)
+            arrays["action_masks"] = np.array([all_legal if x is None else x for x in self.masks])
+        return arrays | {"episode_returns": self.returns, "format_version": FORMAT_VERSION}
 
 
 def write_video(path: Path, frames: list[Any], fps: float) -> None:
@@ -116,29 +131,38 @@ def write_video(path: Path, frames: list[Any], fps: float) -> None:
 
 def record(args: Args) -> int:
     check(args)
-    player = load(str(args.policy), given_flags(args), Hints([args.script] if args.script else []))
-    seed_all(args.seed)
-    setting = setting_of(args, player)
-    with closing(player.open_env(setting)) as env, in_one_line(f"{args.policy} failed to play"):
+    player = load(str(args.policy), given_flags(args), [args.script] if args.script else [])
+    setting = player.setting
+    setting["eval_env_kwargs"] = {}  # what is held out must not get into demonstrations
+    if args.video:
+        setting["env_kwargs"] = setting["env_kwargs"] | {"render_mode": "rgb_array"}
+    with in_one_line(player.label), player.playing(setting, args.seed, args.sample) as (env, act):
+        can_render = "rgb_array" in env.metadata.get("render_modes", ())
+        require(can_render or not args.video, "--video: the env has no rgb_array render mode")
+        kept = Recording(env, setting["joint_actions"])
         try:
-            recording, frames, cut = play_all(args, env, player, setting)
+            for episode in range(args.episodes):
+                kept.play(act, None if episode else args.seed, args, player.obeys_masks)
+                size = sum(map(len, kept.columns.values()))
+                to_come = size * (args.episodes - episode - 1) // (episode + 1)
+                np.empty(min(to_come, 2**62), np.uint8)  # asking for memory is free, and fails now
         except MemoryError as error:
-            problem = "the recording does not fit in memory"
-            raise UsageError(f"{problem}: record fewer --episodes") from error
-    require(recording.returns, f"no episode reached --min-return {args.min_return}: lower it")
+            raise UsageError("the steps do not fit in memory: record fewer --episodes") from error
+    require(kept.returns, f"no episode reached --min-return {args.min_return}: lower it")
+    arrays = kept.arrays()
     with replacing(args.out) as draft:
-        np.savez_compressed(draft, **recording.arrays())
+        np.savez_compressed(draft, **arrays)
         if args.video:
-            write_video(args.video, frames, env.metadata.get("render_fps", 30))
+            write_video(args.video, kept.frames, env.metadata.get("render_fps", 30))
 
-    size = f"{len(recording.returns)} of {args.episodes} episodes, {recording.steps:,} steps"
-    mean = float(np.mean(recording.returns))
-    print(f"wrote {args.out}: {size}, mean return {mean:{return_format(min(abs(mean), 1))}}")
+    count = f"{len(kept.returns)} of {args.episodes} episodes, {len(kept.masks):,} steps"
+    mean = float(np.mean(kept.returns))
+    print(f"wrote {args.out}: {count}, mean return {mean:{return_format(min(abs(mean), 1))}}")
     if player.draws and args.sample is None:
         print("The policy draws its actions; --no-sample plays its most likely ones.")
-    if cut:
-        print(f"{cut} were cut short, as the env has no time limit: --max-episode-steps sets one.")
-    if recording.joint_masks and fits_both_forms(recording.actions.sizes):
+    if kept.cut:
+        print(f"{kept.cut} were cut short, as the env has no time limit: give --max-episode-steps.")
+    if "action_masks" in arrays and fits_both_forms(kept.actions.sizes):
         print("Its masks have an entry for each combination: give bc.py --joint-actions.")
     return 0
 

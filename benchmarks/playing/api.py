@@ -10,14 +10,13 @@ import numpy as np
 from gymnasium.utils.env_checker import check_env
 
 from ..base.files import Json
-from .envs import one_line, seed_globals
+from .envs import seed_globals
 from .episodes import at_random
-from .masks import mask_finder
+from .masks import mask_of
 
 
 def old_api(env: gym.Env) -> Iterator[str]:
     """Asks the bare env, because gymnasium's wrappers fail on old answers without saying why."""
-    env = env.unwrapped
     try:
         answer: Any = env.reset(seed=0, options=None)
     except TypeError as error:
@@ -30,7 +29,7 @@ def old_api(env: gym.Env) -> Iterator[str]:
         answer = answer, {}
     obs, info = answer
     with suppress(Exception):  # the caller reports any other fault
-        answer = env.step(at_random(env.action_space, 0)(obs, mask_finder(env)(info)))
+        answer = env.step(at_random(env.action_space, 0)(obs, mask_of(env, info)))
     if len(answer) == 4:
         yield "step gives gym's old four answers: return obs, reward, terminated, truncated, info"
 
@@ -60,7 +59,6 @@ class AsInTraining(gym.Wrapper):
     def __init__(self, env: gym.Env, joint: bool) -> None:
         super().__init__(env)
         self.joint = joint
-        self.find_mask = mask_finder(env)
 
     def reset(self, *, seed: int | None = None, options: Json | None = None) -> Any:
         if seed is not None:
@@ -72,7 +70,7 @@ class AsInTraining(gym.Wrapper):
 
     def step(self, action: Any) -> Any:
         """Plays a legal action. Any end counts as termination, as one step may be the limit."""
-        action = self.act(self.obs, self.find_mask(self.info))
+        action = self.act(self.obs, mask_of(self.env, self.info))
         self.obs, reward, terminated, truncated, self.info = self.env.step(action)
         ended = bool(terminated or truncated)
         return tidy(self.obs, self.observation_space), np.asarray(reward).item(), ended, False, {}
@@ -83,4 +81,4 @@ def gymnasium_api(env: gym.Env, joint: bool, known_not_to_repeat: bool) -> Itera
         check_env(AsInTraining(env, joint), skip_render_check=True, skip_close_check=True)
     except (AssertionError, gym.error.Error) as error:
         if not (known_not_to_repeat and "deterministic" in str(error).lower()):
-            yield f"gymnasium's checker says: {one_line(error).partition(': ')[2]}"
+            yield f"gymnasium's checker says: {' '.join(str(error).split())}"

@@ -1,11 +1,14 @@
-"""Helps to open one env as the user names it, and to look inside it. It imports no torch."""
+"""Helps to open an env as the user names it, and to look inside it. It imports no torch."""
 
 import json
 import os
 import random
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +18,33 @@ import numpy as np
 from ..base.cli import UsageError, require
 from ..base.files import Json
 
-EnvFn = Callable[[], gym.Env]
 Keys = tuple[Any, ...]  # those that lead to a part of an observation, through Dicts and Tuples
 
 
-def parse_kwargs(text: str | None) -> Json:
+def one_line(error: BaseException) -> str:
+    """An error, with the file and line that raised it unless it is a refusal that says it all."""
+    text = " ".join(str(error).split())
+    kind = type(error).__name__  # each script has its own InputError, and a minimal one exits
+    refusals = UsageError | gym.error.Error | json.JSONDecodeError | SystemExit
+    if isinstance(error, refusals) or kind == "InputError":
+        return text
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{kind}: {text} ({Path(frame.filename).name}, line {frame.lineno})"
+
+
+@contextmanager
+def in_one_line(context: str) -> Iterator[None]:
+    """Turn a script's refusal, or a fault in the user's code, into a line and exit status 2."""
     try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"{context}: {one_line(error)}") from error
+
+
+def parse_kwargs(text: str | None) -> Json:
+    with in_one_line("--env-kwargs takes a JSON object"):
         kwargs = json.loads(text or "{}")
-    except ValueError as error:
-        raise UsageError(f"--env-kwargs takes a JSON object: {error}") from error
-    require(isinstance(kwargs, dict), """--env-kwargs takes a JSON object, as in '{"size": 4}'""")
+        require(isinstance(kwargs, dict), """one such as '{"size": 4}'""")
     return kwargs
 
 
@@ -34,19 +54,9 @@ def search_current_folder() -> None:
         sys.path.append(os.getcwd())
 
 
-def one_line(error: BaseException) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split())
-
-
-def with_place(error: BaseException) -> str:
-    """An error in one line, with the file and line that raised it."""
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{one_line(error)} ({Path(frame.filename).name}, line {frame.lineno})"
-
-
 def seed_globals(seed: int) -> None:
     """Seed the generators that some envs use in place of their own, as the scripts do."""
-    np.random.seed(seed % 2**32)
+    np.random.seed(seed)
     random.seed(seed)
 
 
@@ -57,20 +67,15 @@ def layers(env: gym.Env) -> list[gym.Env]:
 
 def parts(value: Any, path: Keys = ()) -> Iterator[tuple[Keys, Any]]:
     """The leaves of a space, an observation or an info, each with the keys that lead to it."""
-    if isinstance(value, Mapping):
-        for key, part in value.items():
+    if isinstance(value, Mapping | tuple | gym.spaces.Tuple):
+        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from parts(part, (*path, key))
-    elif isinstance(value, tuple | gym.spaces.Tuple):
-        for index, part in enumerate(value):
-            yield from parts(part, (*path, index))
     else:
         yield path, value
 
 
 def part_at(value: Any, path: Keys) -> Any:
-    for key in path:
-        value = value[key]
-    return value
+    return reduce(getitem, path, value)
 
 
 def part_name(path: Keys) -> str:
@@ -84,44 +89,30 @@ def is_text(space: gym.Space) -> bool:
 class Single(gym.Env):
     """A vector env of one env, such as Atari's or EnvPool's, as a plain env."""
 
-    def __init__(self, vector: gym.vector.VectorEnv) -> None:
-        self.vector = vector
-        self.metadata = vector.metadata
+    def __init__(self, vector: Any) -> None:
+        self.vector, self.metadata = vector, vector.metadata
         self.observation_space = vector.single_observation_space
         self.action_space = vector.single_action_space
 
-    def reset(self, *, seed: int | None = None, options: Json | None = None) -> tuple[Any, Json]:
-        batch, info = self.vector.reset(seed=seed, options=options)
-        return self.first(batch), first_info(info)
+    def reset(self, *, seed: int | None = None, options: Json | None = None) -> Any:
+        return self.first(*self.vector.reset(seed=seed, options=options))
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, Json]:
-        batch, reward, terminated, truncated, info = self.vector.step(np.array([action]))
-        return self.first(batch), reward[0], terminated[0], truncated[0], first_info(info)
+    def step(self, action: Any) -> Any:
+        return self.first(*self.vector.step(np.array([action])))
 
-    def first(self, batch: Any) -> Any:
-        return next(gym.vector.utils.iterate(self.vector.observation_space, batch))
+    def first(self, batch: Any, *answers: Any) -> tuple:
+        obs = next(gym.vector.utils.iterate(self.vector.observation_space, batch))
+        return obs, *map(first_of, answers)
 
     def render(self) -> Any:
-        frames: Any = self.vector.render()
-        return frames[0]
+        return self.vector.render()[0]
 
     def close(self) -> None:
         self.vector.close()
 
 
-def first_info(info: Json) -> Json:
-    """The first env's info. Beside a key, a vector env may say under _key which envs gave it."""
-    own = {}
-    for key, values in info.items():
-        if str(key).startswith("_") or not info.get(f"_{key}", [True])[0]:
-            continue
-        if isinstance(values, dict):
-            own[key] = first_info(values)
-        else:
-            own[key] = values[0] if isinstance(values, np.ndarray | list | tuple) else values
-    return own
-
-
-def as_single(env: Any) -> gym.Env:
-    """What a script's make_env gave, as a plain env."""
-    return Single(env) if isinstance(env, gym.vector.VectorEnv) else env
+def first_of(batch: Any) -> Any:
+    """The first env's share of a batch. Beside a key of info, _key may say which envs gave it."""
+    if isinstance(batch, dict):
+        return {key: first_of(x) for key, x in batch.items() if np.all(batch.get(f"_{key}", True))}
+    return batch[0] if isinstance(batch, np.ndarray | list | tuple) else batch

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..base.files import Json
 from .envs import seed_globals
-from .masks import Actions, mask_finder
+from .masks import Actions, mask_of
 
 Act = Callable[[Any, Any], Any]  # from an observation, and the mask beside it or None, to an action
 
@@ -24,30 +24,29 @@ class Step(NamedTuple):
     terminated: bool
     truncated: bool
     info: Json
+    length: int  # of the episode so far
+    total: float  # its return so far
+    cut: bool  # whether the scripts' own cap ended it, in an env that declares no time limit
 
 
 def play(env: gym.Env, act: Act, seed: int | None, options: Json | None = None) -> Iterator[Step]:
     """The steps of one episode. They hold copies, as envs reuse arrays and change their actions."""
     if seed is not None:
         seed_globals(seed)
+    cap = vars(env)["_max_episode_steps"] if type(env).__name__ == "StepCap" else None
     obs, info = env.reset(seed=seed, options=copy.deepcopy(options))
-    obs = copy.deepcopy(obs)
-    find_mask = mask_finder(env)
-    terminated = truncated = False
-    while not (terminated or truncated):
-        mask = copy.deepcopy(find_mask(info))
+    obs, total = copy.deepcopy(obs), 0.0
+    for length in itertools.count(1):
+        mask = copy.deepcopy(mask_of(env, info))
         action = act(obs, mask)
         next_obs, paid, terminated, truncated, info = env.step(copy.copy(action))
-        next_obs = copy.deepcopy(next_obs)
-        reward = float(np.asarray(paid).item())
-        yield Step(obs, mask, action, reward, next_obs, bool(terminated), bool(truncated), info)
+        next_obs, reward = copy.deepcopy(next_obs), float(np.asarray(paid).item())
+        total += reward
+        ends, cut = (bool(terminated), bool(truncated)), length == cap and not terminated
+        yield Step(obs, mask, action, reward, next_obs, *ends, info, length, total, cut)
+        if terminated or truncated:
+            return
         obs = next_obs
-
-
-def cut_short(env: gym.Env, last: Step, length: int) -> bool:
-    """Whether the scripts' own cap ended this episode, in an env that declares no time limit."""
-    capped = type(env).__name__ == "StepCap" and length >= vars(env)["_max_episode_steps"]
-    return capped and not last.terminated
 
 
 def at_random(space: gym.Space, seed: int, joint: bool = False) -> Act:
@@ -60,10 +59,9 @@ def at_random(space: gym.Space, seed: int, joint: bool = False) -> Act:
 
 
 def random_episode(env: gym.Env, seed: int, joint: bool = False) -> Iterator[Step]:
-    """One episode of random play, which the seed decides."""
     return play(env, at_random(env.action_space, seed, joint), seed)
 
 
-def endless_play(env: gym.Env, joint: bool = False) -> Iterator[Step]:
+def endless_play(env: gym.Env, joint: bool) -> Iterator[Step]:
     for seed in itertools.count(100):
         yield from random_episode(env, seed, joint)

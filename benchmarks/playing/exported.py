@@ -2,134 +2,138 @@
 
 import math
 import re
-from dataclasses import dataclass
+from collections import defaultdict
 from inspect import Parameter, Signature
 from keyword import iskeyword
-from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..base.cli import require
+from .envs import part_at
 from .masks import fits_both_forms, split
+from .policies import Complete
 
+ROWS = 128  # of the examples, on which a file is checked
 ROUNDING = 1e-3  # the share of an input's spread that float32 may round away
 
 Batch = dict[str, Tensor]
 
 
-@dataclass
-class Input:
+class Input(NamedTuple):
     name: str
-    leaf: Any  # the script's Leaf
-    dtype: torch.dtype
-    joint: bool = False  # of a mask: it has an entry for each combination of the dimensions
-    observed: bool = True  # false for a mask that the env gives beside the observation
-
-    @property
-    def keyword(self) -> str:
-        """The name, as Python allows it for an argument."""
-        word = re.sub(r"\W|^(?=\d)", "_", self.name)
-        return word + "_" * (iskeyword(word) or word == "self")
+    leaf: Any  # the script's Leaf, with no path for a mask that is given beside the observation
+    example: Tensor  # random rows, which spread like those that the policy was trained on
+    joint: bool  # of a mask: it has an entry for each combination of the dimensions
 
 
-def vector_columns(spaces: Any) -> list[slice]:
-    """For each leaf, where the script puts it in its vector. Images and masks take no room."""
-    columns, start = [], 0
+def inputs_of(policy: Any, action_mask: bool, joint_mask: bool, scores: bool) -> dict[str, Input]:
+    """The parts of the observation, and a mask if it is needed or asked for, by their keywords."""
+    spaces, sizes, rng = policy.spaces, policy.spaces.action.sizes, np.random.default_rng(0)
+    inputs, column = [], 0
     for leaf in spaces.leaves:
-        width = math.prod(leaf.shape) if leaf.kind == "real" else sum(leaf.sizes)
-        columns.append(slice(start, start + width))
-        start += width
-    return columns
-
-
-def spread(policy: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and standard deviation of each entry of the vector, as the policy scales it."""
-    moments = getattr(policy.agent.encoder, "moments", None)
-    if moments is None:
-        width = vector_columns(policy.spaces)[-1].stop
-        return np.zeros(width), np.ones(width)
-    return moments.mean.numpy(), moments.std.numpy()
-
-
-def observed_inputs(policy: Any, outputs: list[str]) -> list[Input]:
-    """An input for each leaf. A real one is float32, unless that would erase what it tells."""
-    spaces, sizes = policy.spaces, policy.spaces.action.sizes
-    mean, std = spread(policy)
-    erased = np.finfo("f").eps * abs(mean) > ROUNDING * std
-    dtypes = {"real": torch.float32, "choice": torch.int64, "mask": torch.bool}
-    dtypes["image"] = torch.int8 if spaces.record["board"] else torch.uint8
-    inputs = []
-    for leaf, columns in zip(spaces.leaves, vector_columns(spaces), strict=True):
         name = "_".join(map(str, leaf.path))
-        if not leaf.path or not isinstance(leaf.path[0], str) or name in outputs:
+        taken = name == "action" or (scores and name == "scores")
+        if not leaf.path or not isinstance(leaf.path[0], str) or taken:
             name = "_".join(map(str, ("obs", *leaf.path)))
-        fine = leaf.kind == "real" and spaces.vector_dtype == "float64" and erased[columns].any()
         joint = math.prod(leaf.shape) != sum(sizes) or fits_both_forms(sizes)
-        inputs.append(Input(name, leaf, torch.float64 if fine else dtypes[leaf.kind], joint))
-    return inputs
+        inputs.append(Input(name, leaf, example(policy, leaf, column, joint, rng), joint))
+        column += math.prod(leaf.shape) if leaf.kind == "real" else sum(leaf.sizes)
+    if joint_mask:
+        require(len(spaces.outputs) == 1, "--joint-mask needs training with --joint-actions")
+        spaces.record["joint"] = True  # which is how it then reads a mask that fits both forms
+    taken = any(part.name == "action_mask" for part in inputs)
+    if policy.needs_mask or ((action_mask or joint_mask) and not taken):
+        require(sizes, "Box actions take no mask")
+        joint = joint_mask or (spaces.record.get("joint", False) and not action_mask)
+        leaf = type(spaces.action)(None, "mask", (math.prod(sizes) if joint else sum(sizes),))
+        name = "info_action_mask" if taken else "action_mask"
+        inputs.append(Input(name, leaf, example(policy, leaf, column, joint, rng), joint))
+    words = [re.sub(r"\W|^(?=\d)", "_", part.name) for part in inputs]
+    words = [word + "_" * (iskeyword(word) or word == "self") for word in words]
+    require(len(set(words)) == len(words), f"two parts of the observation share a name: {words}")
+    return dict(zip(words, inputs, strict=True))
+
+
+def example(policy: Any, leaf: Any, column: int, joint: bool, rng: np.random.Generator) -> Tensor:
+    """Rows in the input's type. A real leaf starts at this column of the script's vector."""
+    spaces, shape = policy.spaces, (ROWS, math.prod(leaf.shape))
+    if leaf.kind == "real":
+        mean, std = np.zeros(1), np.ones(1)
+        if (moments := policy.agent.encoder.moments) is not None:
+            mean, std = (x[column : column + shape[1]].numpy() for x in (moments.mean, moments.std))
+        erased = (np.finfo("f").eps * abs(mean) > ROUNDING * std).any()  # by float32
+        values = rng.normal(mean, std, shape).astype(spaces.vector_dtype if erased else "float32")
+    elif leaf.kind == "choice":
+        values = rng.integers(leaf.sizes, size=shape) + leaf.starts
+    elif leaf.kind == "mask":  # every mask allows the first action, so that some action is legal
+        values = rng.random(shape) < 0.6
+        values[:, 0 if joint else np.cumsum(spaces.action.sizes) - spaces.action.sizes] = True
+    elif spaces.record["board"]:
+        values = rng.integers(2, size=shape, dtype=np.int8)
+    else:
+        values = rng.integers(256, size=shape, dtype=np.uint8)
+    return torch.tensor(values).reshape(ROWS, *leaf.shape)
 
 
 class Exported(nn.Module):
     """The script's own Agent.act, between tensor forms of its encoding and decoding."""
 
-    def __init__(
-        self, script: ModuleType, policy: Any, inputs: list[Input], draws: bool, scores: bool
-    ) -> None:
+    def __init__(self, player: Complete, inputs: dict[str, Input], draws: bool, scores: bool):
         super().__init__()
-        self.script, self.inputs, self.draws, self.with_scores = script, inputs, draws, scores
-        self.agent, self.spaces = policy.agent, policy.spaces
-        self.dtype = getattr(torch, self.spaces.record["action_dtype"])
+        self.script, self.policy = player.script, player.policy
+        self.agent, self.spaces = player.policy.agent, player.policy.spaces
+        self.inputs, self.draws, self.with_scores = inputs, draws, scores
+        self.is_dqn = not hasattr(self.agent, "head")
 
         def forward(**given: Tensor) -> Any:
-            return self.outputs(given) if scores else self.outputs(given)[0]
+            return self.outputs(given, draws) if scores else self.outputs(given, draws)[0]
 
         # torch.export takes the inputs' names from the signature, and fails on a bare **given.
-        named = [Parameter(part.keyword, Parameter.KEYWORD_ONLY) for part in inputs]
+        named = [Parameter(keyword, Parameter.KEYWORD_ONLY) for keyword in inputs]
         vars(forward)["__signature__"] = Signature(named)
         self.forward = forward
 
-    def outputs(self, given: Batch) -> tuple[Tensor, ...]:
+    @property
+    def examples(self) -> Batch:
+        return {keyword: part.example for keyword, part in self.inputs.items()}
+
+    def outputs(self, given: Batch, draws: bool) -> tuple[Tensor, ...]:
         obs = self.encode(given)
-        action = self.decode(self.agent.act(obs, self.draws))
-        action = action.reshape(obs.mask.shape[0], *self.spaces.action.shape).to(self.dtype)
+        action = self.decode(self.agent.act(obs, draws))
+        action = action.reshape(obs.mask.shape[0], *self.spaces.action.shape)
+        action = action.to(getattr(torch, self.spaces.record["action_dtype"]))
         return (action, self.scores(obs)) if self.with_scores else (action,)
 
     def scores(self, obs: Any) -> Tensor:
         """A DQN's Q-values, or the probabilities of each softmax, side by side."""
-        agent = self.agent
-        if not hasattr(agent, "head"):
-            return torch.where(obs.mask, agent(obs), -math.inf)
-        chances = agent.head.table(agent.actor(agent.encoder(obs)), obs.mask).softmax(dim=2)
+        if self.is_dqn:
+            return torch.where(obs.mask, self.agent(obs), -math.inf)
+        logits = self.agent.head.table(self.agent.actor(self.agent.encoder(obs)), obs.mask)
+        chances = logits.softmax(dim=2)
         return torch.cat([chances[:, i, :size] for i, size in enumerate(self.spaces.outputs)], 1)
 
     def encode(self, given: Batch) -> Any:
-        rows = next(iter(given.values())).shape[0]
-        vectors, images = [], []
-        legal = torch.ones(rows, sum(self.spaces.outputs), dtype=torch.bool)
-        dtype = getattr(torch, self.spaces.vector_dtype)
-        for part in self.inputs:
-            value, leaf = given[part.keyword], part.leaf
-            flat = value.reshape(rows, math.prod(leaf.shape))
-            if leaf.kind == "real":
-                vectors.append(flat.to(dtype))
-            elif leaf.kind == "choice":
-                vectors.append(one_hot(flat, leaf).to(dtype))
-            elif leaf.kind == "mask":
-                legal = legal & self.legal(flat, part.joint)
-            else:
-                images.append(self.channels_first(value, leaf.shape))
+        spaces, sizes = self.spaces, self.spaces.action.sizes
+        rows, vectors, images = next(iter(given.values())).shape[0], [], []
+        legal = torch.ones(rows, sum(spaces.outputs), dtype=torch.bool)
+        for keyword, (_, leaf, _, joint) in self.inputs.items():
+            flat = given[keyword].reshape(rows, math.prod(leaf.shape))
+            if leaf.kind in ("real", "choice"):
+                numbers = one_hot(flat, leaf) if leaf.sizes else flat
+                vectors.append(numbers.to(getattr(torch, spaces.vector_dtype)))
+            elif leaf.kind == "image":
+                images.append(self.channels_first(given[keyword], leaf.shape))
+            elif joint or len(spaces.outputs) == len(sizes):
+                legal = legal & flat
+            else:  # a combination is legal if each of its parts is
+                columns = torch.tensor(spaces.choices + np.cumsum(sizes) - sizes)
+                legal = legal & flat[:, columns].all(dim=2)
         vector = torch.cat(vectors, 1) if vectors else torch.zeros(rows, 0)
         image = torch.cat(images, 1) if images else torch.zeros(rows, 0, 0, 0)
         return self.script.Obs(vector, image, legal)
-
-    def legal(self, mask: Tensor, joint: bool) -> Tensor:
-        """A mask with an entry for each of the network's outputs."""
-        sizes = self.spaces.action.sizes
-        if joint or len(self.spaces.outputs) == len(sizes):
-            return mask
-        return mask[:, torch.tensor(self.spaces.choices + np.cumsum(sizes) - sizes)].all(dim=2)
 
     def channels_first(self, images: Tensor, shape: tuple[int, ...]) -> Tensor:
         """Shows the script a numbered picture, to see where it puts the channels."""
@@ -140,70 +144,48 @@ class Exported(nn.Module):
         return images.reshape(-1, *moved.shape[1:])
 
     def decode(self, action: Tensor) -> Tensor:
-        leaf = self.spaces.action
+        leaf, record = self.spaces.action, self.spaces.record
         if len(self.spaces.outputs) < len(leaf.sizes):
             action = torch.tensor(self.spaces.choices.copy())[action.reshape(-1)]
         if leaf.sizes:
             return action.reshape(-1, len(leaf.sizes)) + torch.tensor(leaf.starts)
-        if self.dtype != torch.float32:
-            action = action.double() if self.dtype.is_floating_point else action.round().double()
-        low, high = torch.tensor(self.spaces.record["action_bounds"], dtype=action.dtype)
+        if record["action_dtype"] != "float32":
+            action = (action if "float" in record["action_dtype"] else action.round()).double()
+        low, high = torch.tensor(record["action_bounds"], dtype=action.dtype)
         return action.maximum(low).minimum(high)
+
+    def answer(self, row: int) -> Any:
+        """The most likely action for one row of the examples, by the loaded policy itself."""
+        given, mask = tree(), None
+        for _, leaf, examples, joint in self.inputs.values():
+            value = examples[row].numpy()
+            if leaf.path is None:
+                mask = value if joint else tuple(split(value, self.spaces.action.sizes))
+            else:
+                path = ("obs", *leaf.path)
+                part_at(given, path[:-1])[path[-1]] = value
+        return self.policy(given["obs"], mask, deterministic=True)
+
+
+def tree() -> dict:
+    """Nested dicts that grow as they are read. One with the keys 0, 1, ... stands for a tuple."""
+    return defaultdict(tree)
 
 
 def one_hot(values: Tensor, leaf: Any) -> Tensor:
     """The entries [B, K] of a choice, as K one-hot codes side by side."""
     entry = np.repeat(np.arange(len(leaf.sizes)), leaf.sizes)
-    ranges = zip(leaf.starts, leaf.sizes, strict=True)
-    meaning = np.concatenate([start + np.arange(size) for start, size in ranges])
+    meaning = np.concatenate(list(map(np.arange, leaf.sizes))) + np.array(leaf.starts)[entry]
     return values[:, torch.tensor(entry)] == torch.tensor(meaning)
 
 
-def examples(policy: Any, inputs: list[Input], rows: int) -> Batch:
-    """Random inputs, whose numbers spread like those that the policy was trained on."""
-    rng, spaces = np.random.default_rng(0), policy.spaces
-    mean, std = spread(policy)
-    vector = mean + std * rng.normal(size=(rows, len(mean)))
-    columns = dict(zip(spaces.leaves, vector_columns(spaces), strict=True))
-    batch = {}
-    for part in inputs:
-        leaf, size = part.leaf, math.prod(part.leaf.shape)
-        if leaf.kind == "real":
-            values: np.ndarray = vector[:, columns[leaf]]
-        elif leaf.kind == "choice":
-            values = rng.integers(leaf.sizes, size=(rows, size)) + leaf.starts
-        elif leaf.kind == "mask":
-            values = example_masks(spaces.action.sizes, part, rows, rng)
-        else:
-            values = rng.integers(256 if part.dtype == torch.uint8 else 2, size=(rows, size))
-        batch[part.keyword] = torch.tensor(values).reshape(rows, *leaf.shape).to(part.dtype)
-    return batch
-
-
-def example_masks(sizes: Any, part: Input, rows: int, rng: np.random.Generator) -> np.ndarray:
-    """Random masks. In each row some action is legal, and it is the same one for every input."""
-    legal = rng.random((rows, math.prod(part.leaf.shape))) < 0.6
-    kept = np.arange(rows)[:, None] % sizes
-    if part.joint:
-        columns = np.ravel_multi_index(tuple(kept.T), sizes)[:, None]
-    else:
-        columns = kept + np.cumsum(sizes) - sizes
-    np.put_along_axis(legal, columns, True, axis=1)
-    return legal
-
-
-def answer(policy: Any, inputs: list[Input], batch: Batch, row: int) -> np.ndarray:
-    """The most likely action for one row of the inputs, by the loaded policy itself."""
-    nest: dict[Any, Any] = {}  # a dict with the keys 0, 1, ... stands for a tuple
-    mask: Any = None
-    for part in inputs:
-        value = batch[part.keyword][row].numpy()
-        if not part.observed:
-            mask = value if part.joint else tuple(split(value, policy.spaces.action.sizes))
-            continue
-        path: list[Any] = ["obs", *part.leaf.path]
-        place = nest
-        for key in path[:-1]:
-            place = place.setdefault(key, {})
-        place[path[-1]] = value
-    return np.asarray(policy(nest["obs"], mask, deterministic=True))
+def traced(module: Exported) -> torch.export.ExportedProgram:
+    """The module for batches of any size, with no path of this machine in it."""
+    batch = {name: values[:2].clone() for name, values in module.examples.items()}
+    rows = {0: torch.export.Dim("batch")}
+    program = torch.export.export(module, (), batch, dynamic_shapes=dict.fromkeys(batch, rows))
+    for graph in program.graph_module.modules():
+        for node in graph.graph.nodes if isinstance(graph, torch.fx.GraphModule) else ():
+            for key in ("stack_trace", "nn_module_stack"):
+                node.meta.pop(key, None)
+    return program

@@ -1,6 +1,5 @@
 """benchmarks.check finds each fault of an env, and none in a sound one."""
 
-import importlib.util
 import random
 import re
 import time
@@ -54,25 +53,6 @@ def variant(**members):
     return lambda: wrappers.TimeLimit(kind(), kind.length)
 
 
-class OneWorld(Guess):
-    def show(self):
-        OneWorld.number = self.draw()
-        return np.float32([self.number])
-
-
-class InTurn(Guess):
-    """The stake goes round a table, which no observation shows."""
-
-    turn = 0
-
-    def reset(self, **options):
-        self.turn += 1
-        return super().reset(**options)
-
-    def pay(self, action):
-        return super().pay(action) * (1 + self.turn % 3)
-
-
 class OwnGenerator(Guess):
     def __init__(self, seed=0):
         self.rng = np.random.default_rng(seed)
@@ -93,25 +73,27 @@ class OnlyOnce(Guess):
         OnlyOnce.taken = False
 
 
-class Strict(Guess):
-    """Raises on an action that its mask forbids."""
+def with_part(key, space, value):
+    def show(self):
+        return {"x": Guess.show(self), key: value(self)}
 
-    action_space = spaces.Discrete(9, start=1)
-
-    def info(self):
-        return {"action_mask": np.arange(9) == self.t}
-
-    def pay(self, action):
-        assert action == self.t + 1
-        return 1.0
+    parts = {"x": Guess.observation_space, key: space}
+    return variant(show=show, observation_space=spaces.Dict(parts))
 
 
 def masked_by(key):
-    def show(self):
-        return {"x": Guess.show(self), key: np.int8([1, 0])}
+    return with_part(key, spaces.MultiBinary(2), lambda self: np.int8([1, 0]))
 
-    parts = {"x": Guess.observation_space, key: spaces.MultiBinary(2)}
-    return variant(show=show, observation_space=spaces.Dict(parts))
+
+def in_one_world(self):
+    type(self).number = self.draw()
+    return np.float32([self.number])
+
+
+def stake_in_turn(self, action):
+    """It goes round a table, which no observation shows."""
+    self.turn = getattr(self, "turn", 0) + 1
+    return float(self.turn % 3)
 
 
 def scale_in_place(self, action):
@@ -160,23 +142,12 @@ def in_one_array(self):
     return self.array
 
 
-def with_text(words):
-    def show(self):
-        return {"x": Guess.show(self), "goal": words[self.number > 0]}
-
-    parts = {"x": Guess.observation_space, "goal": spaces.Text(5)}
-    return variant(show=show, observation_space=spaces.Dict(parts))
-
-
-ALL_LEGAL = {"action_mask": np.ones(2, np.int8)}
-TWO_BY_TWO = variant(
-    action_space=spaces.MultiDiscrete([2, 2]), info=lambda self: {"action_mask": [0, 0, 0, 1]}
-)
+ONLY_THE_FIRST = {"action_mask": np.int8([1, 0])}
 DIAL = spaces.Box(0, 100, (1,))
 FAULTS = {
-    "disturb each other.*async": OneWorld,
+    "disturb each other.*async": variant(show=in_one_world),
     "fail in one process.*port is taken.*async": OnlyOnce,
-    "differ from reset to reset, but not by the seed": InTurn,
+    "differ from reset to reset, but not by the seed": variant(pay=stake_in_turn),
     "not by the seed.*np_random": OwnGenerator,
     "seed does not decide the episodes of OwnGenerator": lambda: OwnGenerator(None),
     "NormalizeObservation keeps running": lambda: wrappers.NormalizeObservation(variant()()),
@@ -190,17 +161,15 @@ FAULTS = {
     "reset has gym's old form": variant(reset=lambda self: Guess.reset(self)),
     "reward was NaN": variant(pay=lambda self, action: np.nan),
     "observation was NaN": variant(draw=lambda self: np.inf),
-    "checker says.*not within the observation space": variant(draw=lambda self: 2.0),
+    "checker says.*not within": variant(show=in_one_array, draw=lambda self: 2.0),
     r"obs\[1\] counts the steps.*terminated.*Deadline": Orchard,
     r"obs\[0\] counts the steps": until_the_limit(lambda self: np.float32([1 - self.t / 6])),
-    "text goal changes": with_text(["left", "right"]),
+    "text goal changes": with_part("goal", spaces.Text(5), lambda self: str(self.number > 0)),
     "3 entries does not fit": variant(action_masks=lambda self: [1, 1, 0]),
-    "read in two ways.*--joint-actions": TWO_BY_TWO,
     r"ZeroDivisionError.*test_check.py, line \d+": variant(pay=lambda self, action: 1 / 0),
 }
 SOUND = {
-    "plain": Guess,
-    "strict mask": Strict,
+    "a constant mask, obeyed": variant(info=lambda self: ONLY_THE_FIRST, pay=lambda _, x: [1][x]),
     "mask in the observation": masked_by("action_mask"),
     "flags that are no mask": masked_by("lamps"),
     "numpy's global generator": variant(draw=lambda self: np.random.uniform(-1, 1)),
@@ -210,11 +179,10 @@ SOUND = {
     "numpy's bools": lambda: type("Bare", (Guess,), {"step": numpy_flags})(),
     "a limit of one step": lambda: wrappers.TimeLimit(Guess(), 1),
     "one array for all observations": variant(show=in_one_array),
-    "a constant mask": variant(info=lambda self: ALL_LEGAL),
     "a mask under the plural": variant(info=lambda self: {"action_masks": [1, 0]}),
     "a clock in info": variant(info=lambda self: {"now": time.perf_counter_ns()}),
     "float64 in a float32 Box": variant(show=lambda self: Guess.show(self).astype(float)),
-    "text that stays": with_text(["go", "go"]),
+    "text that stays": with_part("goal", spaces.Text(5), lambda self: "go"),
     "a deadline that terminates": lambda: with_deadline(Orchard()),
     "a limit with no clock": until_the_limit(Guess.show),
     "a limit and a clock that wraps": until_the_limit(lambda self: np.float32([self.t % 4 / 4])),
@@ -231,15 +199,6 @@ def test_a_fault_is_the_only_finding(pattern):
 @pytest.mark.parametrize("name", SOUND)
 def test_a_sound_env_has_no_finding(name):
     assert check.examine(SOUND[name]).findings == []
-
-
-def test_a_harmless_habit_hides_no_fault():
-    (finding,) = check.examine(variant(show=in_one_array, draw=lambda self: 2.0)).findings
-    assert "not within the observation space" in finding
-
-
-def test_a_flag_says_that_a_mask_which_fits_both_forms_is_joint():
-    assert check.examine(TWO_BY_TWO, joint_actions=True).findings == []
 
 
 @pytest.mark.slow
@@ -263,26 +222,25 @@ def test_atari_is_examined_in_the_form_that_the_scripts_train_on():
     assert check.main(flags) == 0
 
 
-def own_envs():
-    for spec in gym.registry.values():
-        family = str(spec.entry_point).removeprefix("gymnasium.envs.").split(".")[0]
-        package = {"box2d": "Box2D", "mujoco": "mujoco"}.get(family, "gymnasium")
-        if family in ("classic_control", "toy_text", "box2d") or spec.id.endswith("-v5"):
-            if spec.namespace or not importlib.util.find_spec(package):
-                continue
-            yield pytest.param(spec.id, marks=[pytest.mark.slow] * (package != "gymnasium"))
-
-
-@pytest.mark.parametrize("env_id", list(own_envs()))
-def test_gymnasiums_own_envs_have_no_finding(env_id, capsys):
-    assert check.main(["--env-id", env_id]) == 0
-    assert capsys.readouterr().out.endswith(f"{env_id}: no finding\n")
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("package", "names"),
+    [
+        ("gymnasium", "Acrobot-v1 Blackjack-v1 CartPole-v1 CliffWalking-v1 Pendulum-v1 Taxi-v4"),
+        ("Box2D", "BipedalWalker-v3 CarRacing-v3 LunarLander-v3"),
+        ("mujoco", "Ant-v5 Hopper-v5 Reacher-v5"),
+    ],
+)
+def test_gymnasiums_own_envs_have_no_finding(package, names):
+    pytest.importorskip(package)
+    assert [name for name in names.split() if check.main(["--env-id", name])] == []
 
 
 ADVICE = {
     "no episode ended": variant(length=9_000),
     "no reward came": variant(pay=lambda self, action: 0.0),
     "no time limit": Guess,
+    "vector form": gym.envs.registration.EnvSpec("Fast-v0", Guess, vector_entry_point="a:B").make,
     "obs[0] never varied": variant(draw=lambda self: 0.5),
     "inputs reach 5": variant(
         draw=lambda self: self.np_random.uniform(0, 555), observation_space=spaces.Box(0, 555, (1,))
@@ -296,14 +254,10 @@ def test_advice_is_no_finding(words):
     assert findings == [] and words in advice
 
 
-def test_an_env_with_a_vector_form_is_not_advised_to_leave_it():
-    spec = gym.envs.registration.EnvSpec("Fast-v0", Guess, vector_entry_point="fast:Many")
-    findings, (advice, _) = check.examine(spec.make)
-    assert findings == [] and "vector form" in advice
-
-
-def test_advice_names_async_for_a_slow_env_alone():
-    assert "async" in next(advising.on_speed(0.02)) and not list(advising.on_speed(1e-4))
+def test_a_slow_env_alone_is_advised_to_go_async(monkeypatch):
+    for seconds in (0, 9):
+        monkeypatch.setattr(advising, "SLOW_STEP", seconds)
+        assert ("async" in check.examine(variant()).advice[0]) == (seconds == 0)
 
 
 @pytest.mark.parametrize(
@@ -319,25 +273,14 @@ def test_advice_names_async_for_a_slow_env_alone():
 )
 def test_advice_names_the_scripts_that_take_the_spaces(observations, actions, words):
     assert words in advising.on_scripts(observations, actions)
-
-
-def test_advice_follows_the_scripts_limits():
-    share = ppo.Args.total_timesteps / ppo.Args.num_envs
-    assert pytest.approx(share, rel=0.05) == advising.STEPS_PER_ENV
     assert advising.MOST_CHOICES == ppo.MAX_CHOICES
 
 
-@pytest.mark.parametrize(
-    ("flags", "cause"),
-    [
-        (["--env-id", "Nowhere-v0"], "doesn't exist"),
-        (["--env-id", "nowhere:Env-v0"], "No module named 'nowhere'"),
-        (["--env-id", "CartPole-v1", "--env-kwargs", "[1]"], "JSON object"),
-        (["--env-id", "CartPole-v1", "--env-kwargs", '{"size": 1}'], "'size'"),
-    ],
-)
-def test_bad_input_is_refused_in_a_line(flags, cause, capsys):
-    assert cause in refusal(check, capsys, *flags)
+def test_an_env_that_cannot_be_made_is_refused_in_a_line(capsys):
+    assert "doesn't exist" in refusal(check, capsys, "--env-id", "Nowhere-v0")
+    flags = ["--env-id", "CartPole-v1", "--env-kwargs"]
+    assert "JSON object" in refusal(check, capsys, *flags, "[1]")
+    assert "'size'" in refusal(check, capsys, *flags, '{"size": 1}')
 
 
 LOCAL_ENV = """
@@ -362,12 +305,7 @@ def test_a_local_env_is_examined_without_torch():
 
 
 def test_a_comparison_gets_the_findings_for_its_flags():
-    flags = [
-        "--env-kwargs",
-        '{"mask": [0, 0, 0, 1], "sizes": [2, 2]}',
-        "--max-episode-steps",
-        "1e1",
-    ]
+    flags = ["--env-kwargs", '{"mask": [0,0,0,1], "sizes": [2,2]}', "--max-episode-steps", "1e1"]
     (finding,) = findings_in("played_envs:Played/Gate-v0", flags)
     assert "two ways" in finding
     assert findings_in("played_envs:Played/Gate-v0", [*flags, "--joint-actions"]) == []

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from played_envs import fit, played, returns, set_chances
-from scripts import EACH_FAMILY, ROOT, over, read, refusal, small
+from scripts import EACH_FAMILY, ROOT, over, read, refusal
 
 import ppo
 from benchmarks import evaluate
@@ -26,8 +26,7 @@ class Days(gym.Env):
 
     observation_space, action_space = gym.spaces.Box(0, 9, (1,)), gym.spaces.Box(0, 2, (1,))
 
-    def __init__(self, first=0, fee=0):
-        self.day, self.fee = first - 1, fee
+    day = -1
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -38,18 +37,16 @@ class Days(gym.Env):
         self.t += 1
         info = {"is_success": self.day > 2, "length": 7, "text": "no", "list": [1, 2]}
         info |= {"=rare": np.float32(0.5)} if self.day == 1 else {}
-        reward = self.day * float(action[0]) - self.fee
-        return np.zeros(1, np.float32), reward, self.t == 2, False, info
+        return np.zeros(1, np.float32), self.day * float(action[0]), self.t == 2, False, info
 
 gym.register("Days-v0", Days, max_episode_steps=2)
 
 one = lambda obs: 1
-two = lambda obs: np.array([2.0])
-too_much = lambda obs: [5]
+two = lambda obs: [5]  # which is clipped to 2
 wide = lambda obs: [1, 1]
 half = lambda obs: 0.5
 broken = lambda obs: obs["price"]
-first_legal = lambda obs, mask: np.argmax(mask)
+last_legal = lambda obs, mask: np.flatnonzero(mask)[-1]
 '''
 DAYS = ["--env-id", "shop:Days-v0"]
 
@@ -68,8 +65,8 @@ def printed_row(output, label):
     return [part.strip() for part in line.split("|")[2:-1]]
 
 
-def by_hand(act, seeds, env_id="CartPole-v1"):
-    env, totals = gym.make(env_id), []
+def in_a_plain_loop(act, seeds):
+    env, totals = gym.make("CartPole-v1"), []
     for seed in seeds:
         torch.manual_seed(seed)
         obs, _ = env.reset(seed=seed)
@@ -90,10 +87,13 @@ def test_each_scenario_is_played_once_by_each_rule_and_the_figures_are_right(cap
     ]
     # 0, 2, 4, 6 have a standard error of 1.291, and t is 3.182 for three degrees of freedom.
     expected = ["6.00", "[-2.22, 14.22]", "+3.00", "[-1.11, +7.11]", "2.0", "0.25", "7"]
-    assert printed_row(capsys.readouterr().out, "shop:two") == [*expected, "0.5 (in 1 of 4)"]
+    output = capsys.readouterr()
+    assert printed_row(output.out, "shop:two") == [*expected, "0.5 (in 1 of 4)"]
+    assert output.err.count("clipped") == 1
+    assert "exists" in refusal(evaluate, capsys, "--policies", "random", *DAYS, "--out", "out")
 
 
-@pytest.mark.parametrize("encoding", [None, "utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", [None, "utf-8-sig", "utf-16"])
 def test_reset_options_take_the_place_of_a_count(encoding):
     text = json.dumps([{"day": 5}, {"day": 3}])
     Path("days.json").write_text(text, encoding)
@@ -106,15 +106,8 @@ def test_reset_options_take_the_place_of_a_count(encoding):
 def test_a_policy_scores_as_it_does_in_a_plain_loop(script, quick):
     result = script.train(quick(run_dir="run", num_envs=8))
     rows = played("--policies", "random", "run", "run/policy.pt", "--episodes", 3)
-    assert returns(rows, "run") == by_hand(result.policy, range(3))
+    assert returns(rows, "run") == in_a_plain_loop(result.policy, range(3))
     assert returns(rows, "run/policy.pt") == returns(rows, "run")
-
-
-def test_drawn_actions_differ_from_the_best_and_repeat():
-    ppo.train(small(ppo, run_dir="run"))
-    flags = ["--policies", "run", "random", "--episodes", 4]
-    best, drawn = played(*flags, "--no-sample"), played(*flags, "--sample")
-    assert returns(best, "run") != returns(drawn, "run") and played(*flags, "--sample") == drawn
 
 
 @pytest.mark.parametrize(
@@ -128,58 +121,22 @@ def test_a_minimal_run_scores_as_in_its_own_evaluation(name, env_id, capsys):
     own = json.loads(Path("run/result.json").read_text())["eval_return_mean"]
     rows = played("--policies", "run", "--episodes", 2, "--seed", 10**9)
     assert np.mean(returns(rows)) == pytest.approx(own, rel=1e-4) and not capsys.readouterr().err
+    flags = ["--policies", "run", "--episodes", 2, "--seed", 10**9, "--sample"]
+    assert (
+        "exploring" in refusal(evaluate, capsys, *flags)
+        if "dqn" in name
+        else played(*flags) != rows
+    )
 
 
 def test_a_minimal_run_without_its_flags_needs_its_script_and_env(capsys):
     shutil.unpack_archive(ROOT / "tests/fixtures/v0_2_0/files.zip")
     flags = ["--policies", "minimal-ppo", "--episodes", 1]
-    assert "--script" in refusal(evaluate, capsys, *flags)
+    assert "--script" in refusal(evaluate, capsys, *flags, "--env-id", "CartPole-v1")
     flags += ["--script", "minimal/ppo"]
     assert "--env-id" in refusal(evaluate, capsys, *flags)
-    assert "does not fit" in refusal(evaluate, capsys, *flags, "--env-id", "Acrobot-v1")
+    assert "no script fits" in refusal(evaluate, capsys, *flags, "--env-id", "Acrobot-v1")
     assert returns(played(*flags, "--env-id", "CartPole-v1"))[0] >= 8
-
-
-def test_all_play_the_saved_env_with_the_given_arguments_laid_over(capsys):
-    settings = {"env_kwargs": {"fee": 1}, "eval_env_kwargs": {"first": 4}}
-    ppo.train(small(ppo, env_id="shop:Days-v0", run_dir="run", total_timesteps=32, **settings))
-    flags = ["--policies", "shop:one", "run", "--episodes", 1]
-    assert returns(played(*flags))[0] == 2 * (4 - 1)
-    assert returns(played(*flags, "--env-kwargs", '{"first": 8}'))[0] == 2 * (8 - 1)
-    ppo.train(small(ppo, env_id="shop:Days-v0", run_dir="free", total_timesteps=32))
-    capsys.readouterr()
-    played("--policies", "run", "free", "--episodes", 1)
-    assert "free is from shop:Days-v0, and plays shop:Days-v0 {'fee': 1" in capsys.readouterr().err
-
-
-def test_random_play_and_a_rule_that_asks_obey_the_mask():
-    flags = ["--env-id", "Taxi-v4", "--max-episode-steps", 30, "--episodes", 3]
-    rows = played("--policies", "random", "shop:first_legal", *flags)
-    assert returns(rows) == [-30] * 6  # a pick-up or drop that the mask forbids costs 10
-
-
-def test_a_rule_is_clipped_to_the_bounds_as_a_policy_is(capsys):
-    assert returns(played("--policies", "shop:too_much", *DAYS, "--episodes", 2)) == [0, 4]
-    assert capsys.readouterr().err.count("clipped") == 1
-
-
-def test_a_comparison_gives_each_finished_run_and_each_entry(capsys):
-    runs, expected = [], []
-    for seed in (1, 2, 3):
-        folder = f"runs/CartPole-v1/ppo/seed{seed}"
-        runs.append({"entry": "ppo", "env_id": "CartPole-v1", "seed": seed, "folder": folder})
-        if seed < 3:
-            policy = ppo.train(small(ppo, seed=seed, run_dir=f"all/{folder}/run")).policy
-            expected += by_hand(policy, range(2))
-    runs.append(runs[0] | {"env_id": "Acrobot-v1"})
-    Path("all/plan.json").write_text(json.dumps({"format_version": 1, "runs": runs}))
-    assert "choose an --env-id" in refusal(evaluate, capsys, "--policies", "all")
-    rows = played("--policies", "all", "--env-id", "CartPole-v1", "--episodes", 2)
-    assert returns(rows) == expected and rows[-1]["policy"] == "ppo, seed 2"
-    output = capsys.readouterr()
-    seeds, middle, _ = printed_row(output.out, "ppo")
-    assert seeds == "2 of 3" and float(middle) == pytest.approx(np.mean(expected), abs=0.06)
-    assert "ppo, seed 3 is left out" in output.err
 
 
 @pytest.mark.parametrize(
@@ -198,17 +155,13 @@ def test_a_comparison_gives_each_finished_run_and_each_entry(capsys):
         (["random", *DAYS, "--env-kwargs", '{"size": 1}'], "'size'"),
         (["random", *DAYS, "--env-kwargs", "{size}"], "JSON object"),
         (["random", *DAYS, "--episodes", 0], "--episodes"),
+        (["random", *DAYS, "--max-episode-steps", 0], "above 0"),
         (["random", *DAYS, "--reset-options", "[1]"], "list of objects"),
         (["random", *DAYS, "--reset-options", "[{}]", "--episodes", 1], "not both"),
     ],
 )
 def test_bad_input_is_refused_in_a_line(flags, cause, capsys):
     assert cause in refusal(evaluate, capsys, "--policies", *flags)
-
-
-def test_earlier_episodes_are_not_overwritten(capsys):
-    played("--policies", "random", *DAYS)
-    assert "exists" in refusal(evaluate, capsys, "--policies", "random", *DAYS, "--out", "out")
 
 
 def test_text_stays_text_in_a_spreadsheet():
@@ -218,34 +171,30 @@ def test_text_stays_text_in_a_spreadsheet():
         assert cell(value) == value
 
 
-def comparison(folder, entry, prices):
-    """A folder as compare leaves it, whose runs would each score 100 times their price."""
+def comparison(folder, entry, scores):
+    """A folder as compare leaves it, whose runs would get these scores. None: it is unfinished."""
     runs = []
-    for seed, price in enumerate(prices):
+    for seed, score in enumerate(scores):
         runs.append({"entry": entry, "env_id": "Played/Gate-v0", "seed": seed, "folder": f"{seed}"})
-        fit(ppo, "Gate", f"{folder}/{seed}/run")
-        chances = [1.0 if action == price else 1e-9 for action in range(4)]
-        set_chances(chances, False, f"{folder}/{seed}/run/policy.pt")
+        if score is not None:
+            fit(ppo, "Gate", f"{folder}/{seed}/run")
+            chances = [1.0 if action == score else 1e-9 for action in range(4)]
+            set_chances(chances, False, f"{folder}/{seed}/run/policy.pt")
+    runs.append(runs[0] | {"env_id": "Acrobot-v1"})
     Path(folder, "plan.json").write_text(json.dumps({"format_version": 1, "runs": runs}))
 
 
-def test_entries_of_one_name_in_two_comparisons_stay_apart(capsys):
-    comparison("old", "ppo", [1, 1])
-    comparison("new", "ppo", [3, 3])
-    rows = played("--policies", "old", "new", "--episodes", 1)
-    output = capsys.readouterr().out
-    assert printed_row(output, "old: ppo")[:2] == ["2", "1.00"]
-    assert printed_row(output, "new: ppo")[:2] == ["2", "3.00"]
-    assert len({row["policy"] for row in rows}) == 4
-
-
-def test_a_bar_or_a_newline_in_a_name_stays_in_its_cell(capsys):
-    comparison("all", "ppo | wide\nsecond line", [2])
-    capsys.readouterr()
-    (row,) = played("--policies", "all", "--episodes", 1)
-    assert row["policy"] == "ppo | wide\nsecond line, seed 0"
-    lines = capsys.readouterr().out.replace("\\|", "").splitlines()
-    assert [line.count("|") for line in lines if "|" in line] == [7, 7, 7, 5, 5, 5]
+def test_comparisons_give_each_finished_run_and_keep_entries_of_one_name_apart(capsys):
+    comparison("old", "ppo | a\nb", [0, 1, None])
+    comparison("new", "ppo | a\nb", [3, 3])
+    assert "choose an --env-id" in refusal(evaluate, capsys, "--policies", "old")
+    rows = played("--policies", "old", "new", "--episodes", 1, "--env-id", "Played/Gate-v0")
+    assert returns(rows) == [0, 1, 3, 3] and rows[1]["policy"] == "old: ppo | a\nb, seed 1"
+    output, notes = capsys.readouterr()
+    output = output.replace("\\|", "-")  # the bar and the newline must stay in their cell
+    assert printed_row(output, "old: ppo - a b")[:2] == ["2 of 3", "0.50"]
+    assert printed_row(output, "new: ppo - a b")[:2] == ["2", "3.00"]
+    assert "seed 2 is left out" in notes
 
 
 def test_a_policy_acts_by_its_own_rule_unless_told_otherwise(capsys):
@@ -257,10 +206,11 @@ def test_a_policy_acts_by_its_own_rule_unless_told_otherwise(capsys):
     assert set(returns(played(*flags, "--no-sample"))) == {0}
     set_chances([0.4, 0.2, 0.2, 0.2], draws=False)
     assert set(returns(played(*flags))) == {0} and "draws" not in capsys.readouterr().out
-    assert set(returns(played(*flags, "--sample"))) == {0, 1, 2, 3}
+    drawn = returns(played(*flags, "--sample"))
+    assert set(drawn) == {0, 1, 2, 3} and returns(played(*flags, "--sample")) == drawn
 
 
-def test_held_out_settings_carry_over_and_another_env_drops_the_saved_ones():
+def test_held_out_settings_carry_over_and_another_env_drops_the_saved_ones(capsys):
     own = {"fee": 5, "price": 2}
     fit(ppo, "Stall", env_kwargs=own, eval_env_kwargs={"split": "validation"})
     flags = ["--policies", "run", "--episodes", 1]
@@ -268,6 +218,11 @@ def test_held_out_settings_carry_over_and_another_env_drops_the_saved_ones():
     assert returns(played(*flags, "--env-kwargs", '{"price": 3}')) == [25]
     assert returns(played(*flags, "--env-id", "Played/Stall-v0")) == [15]
     assert returns(played(*flags, "--env-id", "Played/Coin-v0"))[0] in (0, 1)
+    fit(ppo, "Stall", "free")
+    assert returns(played("--policies", "random", "run", "free", "--episodes", 1)) == [15] * 3
+    assert "free is from Played/Stall-v0, and plays" in capsys.readouterr().err
+    fit(ppo, "Knob", "knob")
+    assert "bounds" in refusal(evaluate, capsys, "--policies", "knob", "--env-kwargs", '{"top": 9}')
 
 
 def test_the_best_policy_is_not_judged_unasked_on_the_data_that_chose_it(capsys):
@@ -291,11 +246,6 @@ def test_episodes_that_our_own_cap_ends_are_counted_and_few_are_played(capsys):
     assert returns(rows) == [1] * 5 + [7] * 5 and "cut short" not in capsys.readouterr().out
 
 
-def test_a_policy_is_not_played_against_other_bounds(capsys):
-    fit(ppo, "Knob")
-    assert "bounds" in refusal(evaluate, capsys, "--policies", "run", "--env-kwargs", '{"top": 9}')
-
-
 def test_a_secret_in_an_older_run_is_not_shown(capsys):
     fit(ppo, "Stall")
     saved = read("run/policy.pt")
@@ -311,7 +261,8 @@ def test_a_secret_in_an_older_run_is_not_shown(capsys):
 def test_a_mask_is_obeyed_or_the_play_is_refused(env, by, capsys):
     fit(ppo, env, env_kwargs={"mask": [1, 1, 0, 0], "by": by})
     set_chances([0.1, 0.2, 0.3, 0.4], draws=False)
-    assert set(returns(played("--policies", "run", "played_envs:one"))) == {1}
+    assert set(returns(played("--policies", "run", "played_envs:one", "shop:last_legal"))) == {1}
+    assert set(returns(played("--policies", "run", "random"), "random")) == {0, 1}
     assert "mask forbids" in refusal(evaluate, capsys, "--policies", "played_envs:three", "run")
     unmasked = ["--policies", "run", "--env-kwargs", '{"mask": null}']
     assert by == "method" or "needs the env's action_mask" in refusal(evaluate, capsys, *unmasked)

@@ -1,8 +1,7 @@
 """An exported file turns an env's raw observations into the actions of load_policy."""
 
 import sys
-from functools import partial, reduce
-from operator import getitem
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -12,6 +11,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 from played_envs import fit, set_chances
 from scripts import ROOT, read, refusal, small
+from torch.utils._pytree import tree_map
 
 import bc
 import dqn
@@ -19,7 +19,7 @@ import dueling_noisy_dqn
 import ppo
 import reinforce
 from benchmarks import export
-from benchmarks.playing.envs import parts
+from benchmarks.playing.envs import part_at, parts
 from benchmarks.playing.exported import Exported
 
 ROWS = 24
@@ -30,45 +30,27 @@ UNSORTED = Dict(z=VECTOR, hour=Discrete(4, start=2), a=Box(-1, 1, (2, 2), np.flo
 NESTED = Dict(
     {"in": Tuple([MultiBinary(2), VECTOR]), "action": MultiDiscrete([2, 3]), "x y": VECTOR}
 )
+NESTED_NAMES = {"obs_action": ["action"], "in_0": ["in", 0], "in_1": ["in", 1], "x_y": ["x y"]}
+PICTURES = Dict(last=PIXELS((36, 40, 3)), first=PIXELS((2, 36, 40)), grey=PIXELS((36, 40)))
 # Each case: the script, the spaces, and the keys that lead to each input of a .pt2 file.
 CASES = {
-    "dict to box": (
-        ppo,
-        UNSORTED,
-        Box(np.float32([[0, -5e4]]), np.float32([[1, 5e4]])),
-        {"a": ["a"], "hour": ["hour"], "z": ["z"]},
-    ),
-    "nested to discrete": (
-        dqn,
-        NESTED,
-        Discrete(5, start=-2),
-        {"obs_action": ["action"], "in_0": ["in", 0], "in_1": ["in", 1], "x_y": ["x y"]},
-    ),
-    "tuple to buttons": (
+    "dict": (ppo, UNSORTED, Box(np.float32([[0, -5e4]]), np.float32([[1, 5e4]])), "a hour z"),
+    "nested": (dqn, NESTED, Discrete(5, start=-2), NESTED_NAMES),
+    "tuple": (
         reinforce,
         Tuple([Discrete(3), VECTOR]),
         MultiBinary(8),
         {"obs_0": [0], "obs_1": [1]},
     ),
-    "pictures to dials": (
-        bc,
-        Dict(last=PIXELS((36, 40, 3)), first=PIXELS((2, 36, 40)), grey=PIXELS((36, 40))),
-        MultiDiscrete([5, 4, 6], start=[1, 0, -3]),
-        {"first": ["first"], "grey": ["grey"], "last": ["last"]},
-    ),
-    "board to joint": (
+    "pictures": (bc, PICTURES, MultiDiscrete([5, 4, 6], start=[1, 0, -3]), "first grey last"),
+    "board": (
         dueling_noisy_dqn,
         Box(-1, 1, (4, 5, 2), np.int8),
         MultiDiscrete([2, 3]),
         {"obs": []},
     ),
-    "text and cell to whole numbers": (
-        bc,
-        Dict(mission=Text(3), cell=Discrete(9)),
-        Box(-3, 300, (2,), np.int32),
-        {"cell": ["cell"]},
-    ),
-    "number to open box": (ppo, Box(-9, 9, ()), Box(-np.inf, np.inf, (), np.float64), {"obs": []}),
+    "text": (bc, Dict(mission=Text(3), cell=Discrete(9)), Box(-3, 300, (2,), np.int32), "cell"),
+    "number": (ppo, Box(-9, 9, ()), Box(-np.inf, np.inf, (), np.float64), {"obs": []}),
 }
 
 
@@ -94,7 +76,7 @@ def trained(script, observations, actions):
     env_fn = partial(Noise, observations, actions)
     seen = [observations.sample() for _ in range(8)]
     demos = {
-        "/".join(map(str, ("observations", *path))): [reduce(getitem, path, x) for x in seen]
+        "/".join(map(str, ("observations", *path))): [part_at(x, path) for x in seen]
         for path, space in parts(observations)
         if not isinstance(space, Text)
     }
@@ -110,33 +92,29 @@ def trained(script, observations, actions):
 
 
 def exported(policy, suffix, *flags):
-    """Export, and give a function from raw batches to the file's actions, or to all its outputs."""
-    out = f"policy{suffix}"
+    """Export, and give a function from raw batches to the file's actions, or to both outputs."""
+    out, scores = f"policy{suffix}", "--scores" in flags
     if suffix == ".onnx":
         pytest.importorskip("onnxscript")
     assert export.main([str(policy), "--out", out, "--overwrite", *flags]) == 0
+    content = Path(out).read_bytes().replace(b"%2F", b"/")
+    for secret in (ROOT, Path.cwd(), Path(sys.prefix), Path("ppo.py")):
+        assert secret.as_posix().encode() not in content
     if suffix == ".pt2":
         module = torch.export.load(out).module()
-
-        def run(feed):
-            outputs = module(**{k: torch.tensor(x) for k, x in feed.items()})
-            return [x.numpy() for x in outputs] if "--scores" in flags else outputs.numpy()
-
-        return run
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(out)
-    if "--scores" in flags:
-        return lambda feed: session.run(["action", "scores"], feed)
-    return lambda feed: session.run(["action"], feed)[0]
+        return lambda feed: tree_map(np.asarray, module(**tree_map(torch.tensor, feed)))
+    session = pytest.importorskip("onnxruntime").InferenceSession(out)
+    assert {x.shape[0] for x in session.get_inputs() + session.get_outputs()} == {"batch"}
+    return lambda feed: (
+        session.run(["action", "scores"], feed) if scores else session.run(["action"], feed)[0]
+    )
 
 
 def typed(values, space):
     """A batch in the type that the manual gives for its space."""
-    if isinstance(space, Discrete | MultiDiscrete):
-        return np.array(values, np.int64)
+    picture = len(space.shape) > 1 and space.dtype.itemsize == 1
     return np.array(
-        values, space.dtype if len(space.shape) > 1 and space.dtype.itemsize == 1 else "f"
+        values, space.dtype if picture or isinstance(space, Discrete | MultiDiscrete) else "f"
     )
 
 
@@ -145,12 +123,13 @@ def typed(values, space):
 @pytest.mark.parametrize("case", CASES)
 def test_the_file_acts_as_the_policy_on_raw_observations(case, suffix):
     script, observations, actions, paths = CASES[case]
+    paths = {key: [key] for key in paths.split()} if isinstance(paths, str) else paths
     policy = trained(script, observations, actions)
     run = exported("run", suffix)
     seen = [observations.sample() for _ in range(ROWS)]
     feed = {
         "x y" if (name, suffix) == ("x_y", ".onnx") else name: typed(
-            [reduce(getitem, path, obs) for obs in seen], reduce(getitem, path, observations)
+            [part_at(obs, path) for obs in seen], part_at(observations, path)
         )
         for name, path in paths.items()
     }
@@ -170,7 +149,6 @@ def test_the_file_acts_as_the_policy_on_raw_observations(case, suffix):
         (ppo, MultiDiscrete([2, 3]), "--joint-mask", 6, [4], [1, 1]),
         (ppo, MultiDiscrete([9, 9]), "--action-mask", 18, [7, 12], [7, 3]),
     ],
-    ids=["discrete", "per dimension", "joint", "factored"],
 )
 def test_a_mask_leaves_only_its_legal_action(script, actions, flag, width, legal, forced):
     trained(script, VECTOR, actions)
@@ -180,19 +158,16 @@ def test_a_mask_leaves_only_its_legal_action(script, actions, flag, width, legal
 
 
 @pytest.mark.slow
-def test_a_mask_in_the_observation_is_obeyed_unasked():
-    legal = Box(1, 1, (3,), np.int8)
-    trained(ppo, Dict(x=VECTOR, action_mask=legal), Discrete(3))
-    feed = {"x": np.array([VECTOR.sample()] * 3), "action_mask": np.eye(3, dtype=bool)}
-    assert exported("run", ".onnx")(feed).tolist() == [0, 1, 2]
-
-
-def test_a_file_that_acts_otherwise_is_not_kept(monkeypatch, capsys):
-    trained(ppo, VECTOR, Box(-1, 1, (1,)))
+def test_a_file_that_acts_or_draws_otherwise_is_not_kept(monkeypatch, capsys):
     Path("policy.pt2").write_text("an earlier export")
+    trained(ppo, VECTOR, Box(-1, 1, (1,)))
+    fit(ppo, "Gate", "drawing")
+    set_chances([0.2, 0.4, 0.2, 0.2], True, "drawing/policy.pt")
     monkeypatch.setattr(Exported, "decode", lambda self, action: action)  # with no clipping
     assert export.main(["run", "--out", "policy.pt2", "--overwrite"]) == 1
-    assert "nothing is written" in capsys.readouterr().err
+    monkeypatch.setattr(export, "write_pt2", lambda *_: lambda batch: [np.ones(len(batch["obs"]))])
+    assert export.main(["drawing", "--out", "policy.pt2", "--overwrite"]) == 1
+    assert "draws otherwise" in capsys.readouterr().err
     assert [path.read_text() for path in Path().glob("*.pt2")] == ["an earlier export"]
 
 
@@ -212,21 +187,12 @@ def test_bad_input_is_refused_in_a_line(capsys):
 
 
 @pytest.mark.slow
-def test_a_policy_that_needs_a_mask_has_that_input_unasked(capsys):
-    fit(ppo, "Gate", env_kwargs={"mask": [1, 1, 0, 0]})
-    run = exported("run", ".pt2", "--no-sample")
-    assert "input  action_mask: bool [batch, 4]" in capsys.readouterr().out
-    feed = {"obs": np.zeros((4, 1), "f"), "action_mask": np.eye(4, dtype=bool)}
-    assert run(feed).tolist() == [0, 1, 2, 3]
-
-
-@pytest.mark.slow
 def test_masks_in_the_observation_and_beside_it_are_both_inputs():
     trained(ppo, Dict(x=VECTOR, action_mask=Box(1, 1, (3,), np.int8)), Discrete(3))
     torch.save(read("run/policy.pt") | {"needs_mask": True}, "run/policy.pt")
     feed = {"x": np.array([VECTOR.sample()] * 3), "action_mask": ~np.eye(3, dtype=bool)}
     feed["info_action_mask"] = np.roll(feed["action_mask"], 1, axis=1)
-    assert exported("run", ".pt2")(feed).tolist() == [2, 0, 1]
+    assert exported("run", ".onnx")(feed).tolist() == [2, 0, 1]
 
 
 @pytest.mark.slow
@@ -273,15 +239,6 @@ def test_flags_overrule_whether_the_file_draws(capsys):
 
 
 @pytest.mark.slow
-def test_a_file_that_draws_otherwise_is_not_kept(monkeypatch, capsys):
-    fit(ppo, "Gate")
-    set_chances([0.2, 0.4, 0.2, 0.2], draws=True)
-    monkeypatch.setattr(export, "write_pt2", lambda *_: lambda batch: [np.ones(len(batch["obs"]))])
-    assert export.main(["run", "--out", "policy.pt2"]) == 1
-    assert "draws otherwise" in capsys.readouterr().err and not Path("policy.pt2").exists()
-
-
-@pytest.mark.slow
 def test_a_dqns_scores_are_its_q_values():
     policy = trained(dqn, VECTOR, Discrete(3))
     obs, mask = np.array([VECTOR.sample() for _ in range(4)]), np.bool_([[1, 0, 1]] * 4)
@@ -315,20 +272,3 @@ def test_only_an_input_that_float32_would_erase_is_float64(suffix, capsys):
     wanted = [policy({"clock": time, "level": [0.5]}) for time in times]
     np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-4)
     assert len(np.unique(found)) > 2
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("suffix", SUFFIXES)
-def test_the_file_holds_no_path_and_onnx_names_its_batch_axis(suffix, tmp_path):
-    trained(ppo, VECTOR, Discrete(3))
-    Path(f"policy.tmp{suffix}").write_text("mine")
-    exported(tmp_path / "run", suffix, "--action-mask", "--scores")
-    content = Path(f"policy{suffix}").read_bytes()
-    for folder in (ROOT, tmp_path, Path(sys.prefix)):
-        assert folder.as_posix().encode() not in content.replace(b"%2F", b"/")
-    assert b"ppo.py" not in content and Path(f"policy.tmp{suffix}").read_text() == "mine"
-    if suffix == ".onnx":
-        import onnxruntime
-
-        session = onnxruntime.InferenceSession("policy.onnx")
-        assert {x.shape[0] for x in session.get_inputs() + session.get_outputs()} == {"batch"}

@@ -7,8 +7,8 @@ import played_envs  # noqa: F401 (it registers them)
 import pytest
 from gymnasium.spaces import MultiDiscrete
 
+from benchmarks.base.cli import UsageError
 from benchmarks.playing.episodes import at_random, random_episode
-from benchmarks.playing.masks import MaskError
 from benchmarks.playing.random_play import random_return
 
 
@@ -45,12 +45,8 @@ def test_random_play_draws_legal_actions(kwargs, expected):
     ],
 )
 def test_a_mask_is_never_ignored_or_guessed_at(kwargs, cause):
-    with pytest.raises(MaskError, match=cause):
+    with pytest.raises(UsageError, match=cause):
         in_gate(**kwargs)
-
-
-def test_a_flag_says_that_a_mask_which_fits_both_forms_is_joint():
-    assert in_gate("--joint-actions", mask=[0, 0, 0, 1], sizes=[2, 2]) == 2
 
 
 def test_masks_in_two_places_and_forms_both_hold():
@@ -66,6 +62,7 @@ def test_masks_of_many_dimensions_are_drawn_from_without_listing_the_combination
 
 def test_random_play_is_measured_where_the_entries_are_evaluated():
     assert in_gate("--eval-env-kwargs", '{"scale": 5}', mask=[0, 0, 1, 0]) == 10
+    assert in_gate("--joint-actions", mask=[0, 0, 0, 1], sizes=[2, 2]) == 2
 
 
 def test_random_play_does_not_draw_the_envs_own_numbers():
