@@ -32,10 +32,22 @@ def iqm(*envs: Values) -> np.ndarray:
     Several envs weigh the same even if some lack runs, so that losing a hard env's raises no score.
     """
     arrays = [np.asarray(env, float) for env in envs]
-    runs = sum(array.shape[-1] for array in arrays)
-    if len(arrays) > 1:
+    values = np.concatenate(arrays, axis=-1)
+    runs = values.shape[-1]
+    if len({array.shape[-1] for array in arrays}) > 1:
         return trimmed_mean(arrays, runs // 4 / runs)
-    return np.sort(arrays[0])[..., runs // 4 : runs - runs // 4].mean(axis=-1)
+    return np.sort(values)[..., runs // 4 : runs - runs // 4].mean(axis=-1)
+
+
+def envs_that_vary(envs: Sequence[np.ndarray]) -> np.ndarray:
+    """How many envs the error of their iqm comes from, by Satterthwaite's rule.
+
+    One on which all seeds tie adds none, and neither does one that lies outside the middle half.
+    """
+    quartiles = np.quantile(np.concatenate(envs, axis=-1), [0.25, 0.75], axis=-1, keepdims=True)
+    variances = np.array([env.clip(*quartiles).var(axis=-1) for env in envs])
+    count = variances.sum(axis=0) ** 2 / ((variances**2).sum(axis=0) + 1e-30)
+    return count.clip(1, max(1, len(envs) / 2))  # few seeds make it rough, so keep it low
 
 
 def interval(*envs: Values) -> list | None:
@@ -53,7 +65,7 @@ def interval(*envs: Values) -> list | None:
     ends = np.quantile(iqm(*redrawn), [0.025, 0.975], axis=-1, method="nearest")
     if not np.isfinite(ends).all():
         return None
-    freedom = (seeds - 1) * max(1, len(arrays) / 2)  # the middle half of the envs decides it
+    freedom = (seeds - 1) * envs_that_vary(arrays)
     widening = special.stdtrit(freedom, 0.975) / special.ndtri(0.975) * (seeds / (seeds - 1)) ** 0.5
     centre = iqm(*arrays)
     ends = centre + widening * (ends - centre)

@@ -1,5 +1,7 @@
 """The harness's statistics: on numbers whose answers are known, and in seeded simulations."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.stats import trim_mean, ttest_ind
@@ -50,13 +52,18 @@ def test_verdicts():
 
 
 @pytest.mark.parametrize(
-    ("shape", "centres"),
-    [*((x, [0]) for x in SHAPES), ("two peaks", [0, 0.5, 1, 1.5]), ("normal", [0, 2, 40])],
+    ("shape", "envs"),  # each env's centre and spread
+    [
+        *((shape, {0: 1}) for shape in SHAPES),
+        ("two peaks", {0: 1, 0.5: 1, 1: 1, 1.5: 1}),
+        ("normal", {0: 1, 2: 1, 40: 1}),
+        ("normal", {-9: 0, 0: 1, 8: 0, 9: 0}),
+    ],
 )
-def test_the_interval_covers_the_truth_at_five_seeds(shape, centres):
-    rng = np.random.default_rng(0)
-    truth = stats.iqm(*(x + SHAPES[shape](rng, 100_000) for x in centres))
-    tables = [x + SHAPES[shape](rng, (1500 // len(centres), 5)) for x in centres]
+def test_the_interval_covers_the_truth_at_five_seeds(shape, envs):
+    draw = partial(SHAPES[shape], np.random.default_rng(0))
+    truth = stats.iqm(*(x + spread * draw(100_000) for x, spread in envs.items()))
+    tables = [x + spread * draw((1000, 5)) for x, spread in envs.items()]
     low, high = np.array(stats.interval(*tables))
     assert 0.93 <= np.mean((low <= truth) & (truth <= high)) <= 0.99
 
