@@ -92,28 +92,35 @@ def draw_panel(axes: Axes, lines: list[Line], styles: dict[str, Json]) -> None:
         if line.x is None:
             axes.axhline(line.y[0], **style).set_marker("")
             continue
-        # Markers take turns, so that equal lines all show.
-        every = min(len(line.x), max(len(lines), len(line.x) // 5))
+        every = 1 + len(line.x) // 12  # on long lines the markers take turns, so that all show
         axes.plot(line.x, line.y, markevery=(turn % every, every), **style)
         if line.band:  # all bands together must stay pale; one of a single point is a bar
-            shade = {"color": style["color"], "alpha": min(0.15, 0.4 / len(lines))}
+            shade = {"color": style["color"], "alpha": min(0.15, 0.8 / len(lines))}
             axes.fill_between(line.x, *line.band, linewidth=5 * (len(line.x) == 1), **shade)
 
     values = np.concatenate([[], *(line.y for line in lines)])
-    values = values[np.isfinite(values)]
-    if not values.size:
-        axes.text(0.5, 0.5, "no value", transform=axes.transAxes, ha="center", color="grey")
-    elif "return" not in key and key not in SCHEDULES and 0 < 1000 * values.min() < values.max():
-        axes.set_ylim(values.min() / 2, values.max() * 2)
-        figures.log_scale(axes, "y")
-    elif spare := 0.25 * np.ptp(values):  # no wide band may flatten the lines: it runs off instead
-        axes.set_ylim(*np.clip(axes.get_ylim(), values.min() - spare, values.max() + spare))
-    if clock == CLOCKS["seconds"] and 0 < axes.dataLim.x0 < np.inf:  # speeds differ manyfold
-        figures.log_scale(axes, "x")
-    else:
-        axes.set_xlim(left=0)
+    scale_values(axes, key, values[np.isfinite(values)])
+    if clock == CLOCKS["seconds"] and 0 < 30 * axes.dataLim.x0 < axes.dataLim.x1:
+        figures.log_scale(axes)
+        return
+    axes.set_xlim(left=0)
+    if clock != CLOCKS["seconds"]:
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def scale_values(axes: Axes, key: str, values: np.ndarray) -> None:
+    """Set the y axis so that neither a spike nor a wide band flattens the lines."""
+    small = np.quantile(values[values > 0], 0.1) if (values > 0).any() else np.inf
+    if not values.size:
+        axes.text(0.5, 0.5, "no value", transform=axes.transAxes, ha="center", color="grey")
+    elif "return" not in key and values.min() >= 0 and values.max() > 1000 * small:
+        least = 10 ** np.floor(np.log10(small))  # below this the scale is linear, so that 0 shows
+        axes.set_yscale("symlog", linthresh=least)
+        axes.set(ylim=(values.min() - least / 2, 2 * values.max()), ylabel=f"{key} (log scale)")
+        axes.yaxis.set_major_formatter("{x:g}")
+    elif spare := 0.25 * np.ptp(values):
+        axes.set_ylim(*np.clip(axes.get_ylim(), values.min() - spare, values.max() + spare))
 
 
 def lines_figure(
@@ -130,4 +137,5 @@ def lines_figure(
     figure = figures.panels(len(panels), legend, caption, size, columns)
     for axes, here in zip(figure.axes, panels.values(), strict=True):
         draw_panel(axes, here, styles)
+    figure.align_ylabels()
     return figure

@@ -25,7 +25,8 @@ matplotlib.rc("font", size=9)
 matplotlib.rc("axes", titlesize=9, titlelocation="left", grid=True)
 matplotlib.rc("axes.spines", top=False, right=False)
 matplotlib.rc("grid", alpha=0.25)
-matplotlib.rc("lines", linewidth=1.3, markersize=4)
+matplotlib.rc("lines", linewidth=1.3, markersize=4.5)
+matplotlib.rc("figure.constrained_layout", use=True, w_pad=0.08, h_pad=0.06)
 matplotlib.rc("legend", fontsize=8, title_fontsize=8, frameon=False, handlelength=2.8)
 matplotlib.rc("savefig", dpi=150)
 matplotlib.rc("text", parse_math=False)  # a user's names stay text
@@ -39,8 +40,8 @@ def styles_of(labels: Iterable[str]) -> dict[str, Json]:
     for index, label in enumerate(labels):
         lap, colour = divmod(index, len(COLOURS))
         dashes = (0, (5, 1.5) + (1, 1.5) * (lap - 1)) if lap else "-"
-        marker = MARKERS[index % len(MARKERS)]
-        styles[label] = {"label": label, "color": COLOURS[colour], "marker": marker, "ls": dashes}
+        hollow = {"marker": MARKERS[index % len(MARKERS)], "fillstyle": "none"}  # it hides no other
+        styles[label] = {"label": label, "color": COLOURS[colour], "ls": dashes} | hollow
     return styles
 
 
@@ -55,7 +56,7 @@ def new_figure(natural: Size, size: Size | None, legend: Sequence[Json], caption
     foot = 0.1 + LINE_INCHES * (rows + 1 + "".join([*labels, caption]).count("\n"))
     if size:
         require(size[1] >= foot + 1, f"--size needs a height of {foot + 1.05:.1f} for the legend")
-    figure = Figure(figsize=size or (width, natural[1] + foot), layout="constrained")
+    figure = Figure(figsize=size or (width, natural[1] + foot))
     handles = [Line2D([], [], **style) for style in legend]
     layout: Json = {"ncols": math.ceil(len(labels) / rows), "columnspacing": 1.2}
     box = figure.legend(handles, labels, title=caption, loc="outside lower center", **layout)
@@ -75,15 +76,13 @@ def panels(
     return figure
 
 
-def log_scale(axes: Axes, name: str) -> None:
-    """Make the axis of this name, x or y, logarithmic."""
-    axes.set(**{f"{name}scale": "log"})
-    axis = getattr(axes, f"{name}axis")
-    low, high = axis.get_view_interval()
-    axis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5), numticks=7))
-    axis.set_major_formatter("{x:g}")  # the default needs math text, which is off
-    axis.set_label_text(f"{axis.get_label_text()} (log scale)")
-    axes.minorticks_off()
+def log_scale(axes: Axes) -> None:
+    """Make the x axis logarithmic, with few enough ticks that labels such as 0.0001 fit."""
+    axes.set(xscale="log", xlabel=f"{axes.get_xlabel()} (log scale)")
+    low, high = axes.get_xlim()
+    axes.xaxis.set_major_locator(LogLocator(subs=(1,) if high > 100 * low else (1, 3)))
+    axes.xaxis.set_major_formatter("{x:g}")  # the default needs math text, which is off
+    axes.xaxis.set_minor_formatter("")
 
 
 def save(figure: Figure, paths: Sequence[Path]) -> None:

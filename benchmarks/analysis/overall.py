@@ -26,7 +26,7 @@ def overall_figure(rows: list[Json], styles: dict[str, Json], size: Size | None)
             left.hlines(place, *row["interval"], color=style["color"], alpha=0.35, linewidth=7)
         left.plot(row["iqm"], place, markersize=7, **style)
         bars = np.unique([*ends, *scores[place]])
-        marks = (0.02 * (place % 7), 0.2)
+        marks = slice(1, -1, 1 + len(bars) // 8)
         right.step(bars, profile(row["scores"], bars), where="post", markevery=marks, **style)
     names = [x if len(x) < 30 else f"{x[:13]}…{x[-15:]}" for x in (row["entry"] for row in rows)]
     left.set_yticks(range(len(rows)), names)

@@ -47,7 +47,7 @@ def table_figure(rows: list[Json], tasks: Json) -> Figure:
     entries = [textwrap.fill(entry, 30) for entry in dict.fromkeys(row["entry"] for row in rows)]
     swatch = {"marker": "s", "markersize": 9, "linestyle": ""}
     legend = [swatch | {"color": COLOURS[key], "label": text} for key, text in MEANINGS.items()]
-    size = (max(5.5, 3 + 0.52 * len(entries)), 1 + 0.25 * len(grid))
+    size = (max(5.5, 3 + 0.58 * len(entries)), 1 + 0.25 * len(grid))
     figure = new_figure(size, None, legend, SCALE)
     axes = figure.add_subplot(frame_on=False)
     axes.grid(False)

@@ -83,7 +83,7 @@ def notes(summary: Json) -> list[str]:
     rows = summary["entries"]
     lines = by_seeds(rows, why_unfinished)
     if any(row["seeds"] and row["seeds_failed"] for row in rows):
-        lines.append("Failed runs rank last. Where over a quarter failed, there is no return.")
+        lines.append("Failed runs rank last. That can leave an entry with no interval or return.")
     for env_id, findings in summary.get("findings", {}).items():
         lines += [f"check found in {env_id}: {finding}" for finding in findings]
     lines += summary["caveats"]

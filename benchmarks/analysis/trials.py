@@ -45,5 +45,5 @@ def trials_figure(trials: list[Json], distributions: Mapping[str, Any], measure:
             axes.axhline(level, **GUIDE)
         if getattr(distributions.get(flag), "log", False):
             axes.set_xlim(distributions[flag].low / 1.3, distributions[flag].high * 1.3)
-            log_scale(axes, "x")
+            log_scale(axes)
     return figure

@@ -14,20 +14,14 @@ from benchmarks.speed import peer_runs
 from benchmarks.speed.peer_settings import measures
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="peers needs Linux")
-FIGURES = dict.fromkeys(["rate", "seconds", "train_seconds", "solved", "peak_mb", "score"], 1)
 
 
-@pytest.mark.parametrize(
-    ("measure", "key", "ratio"),
-    [
-        ("ppo-work", "rate", 3),
-        ("ppo-race", "seconds", 0.33),
-        ("lander-race", "train_seconds", 0.33),
-    ],
-)
-def test_ratios_are_taken_within_each_round(measure, key, ratio):
-    ours, theirs = ([FIGURES | {key: x} for x in side] for side in ([40, 10, 90], [10, 5, 30]))
-    assert float(peers.summary_rows(measure, {"ours": ours, "SB3": theirs})[1][3]) == ratio
+def test_ratios_are_taken_within_each_round():
+    runs = {"ours": [40, 10, 90], "SB3": [10, 5, 30]}
+    keys = ("rate", "seconds", "solved", "peak_mb", "score")
+    runs = {name: [dict.fromkeys(keys, x) for x in own] for name, own in runs.items()}
+    assert peers.summary_rows("ppo-work", runs)[1][3] == "3.00"
+    assert peers.summary_rows("ppo-race", runs)[1][3] == "0.33"
 
 
 def test_equal_work_gives_both_sides_one_rule_and_keeps_our_scaling_on():
@@ -39,12 +33,16 @@ def test_equal_work_gives_both_sides_one_rule_and_keeps_our_scaling_on():
     assert args.anneal_lr and peer["learning_rate"] == [args.learning_rate]
 
 
+@pytest.mark.slow
 @linux
 def test_ours_can_run_alone_and_the_default_file_never_replaces_the_users(monkeypatch):
-    monkeypatch.setattr(peers, "run_once", lambda *_: FIGURES)
-    flags, path = ["--alone", "--measures", "ppo-work"], Path("results/peers.json")
-    assert peers.main(flags) == peers.main(flags) == 0
-    assert json.loads(path.read_text())["ppo-work"] == {"ours": [FIGURES] * 3}
+    measure = measures()["dqn-work"]
+    measure.contenders["ours"] |= {"total_timesteps": 600, "learning_starts": 500}
+    monkeypatch.setattr(peers, "measures", lambda: {"brief": measure})
+    flags, path = ["--alone", "--measures", "brief", "--rounds", "1"], Path("results/peers.json")
+    assert peers.main(flags) == 0
+    (figures,) = json.loads(path.read_text())["brief"]["ours"]
+    assert figures["rate"] > 0 and figures["peak_mb"] > 50 and 8 <= figures["score"] <= 500
     path.write_text("my own notes")
     assert peers.main(flags) == 2 and path.read_text() == "my own notes"
 
@@ -69,9 +67,10 @@ def test_our_race_stops_at_the_goal_or_the_budget(goal, solved, capsys):
 @linux
 def test_a_peer_is_judged_after_its_update_on_a_clock_without_evaluations(monkeypatch, capsys):
     pytest.importorskip(peers.SB3)
-    updates = []
+    updates, play = [], peer_runs.evaluate_peer
 
     def evaluate(model, task):
+        assert 8 <= play(model, task) <= 500
         updates.append(model._n_updates)
         return len(updates)
 
@@ -81,17 +80,6 @@ def test_a_peer_is_judged_after_its_update_on_a_clock_without_evaluations(monkey
     figures = race(peer_runs.run_peer, capsys, 3, n_steps=16, n_epochs=1)
     assert updates == [1, 2, 3] and figures["solved"]
     assert (figures["seconds"], figures["train_seconds"]) == (300, 0)
-
-
-@pytest.mark.slow
-@linux
-@pytest.mark.parametrize("name", ["ours", "SB3"])
-def test_a_measurement_runs_in_its_own_process(name):
-    pytest.importorskip(peers.SB3)
-    measure = measures()["dqn-work"]
-    measure.contenders[name] |= {"total_timesteps": 600, "learning_starts": 500}
-    figures = peers.run_once(measure, name, seed=1)
-    assert figures["rate"] > 0 and figures["peak_mb"] > 50 and 8 <= figures["score"] <= 500
 
 
 @pytest.mark.slow

@@ -55,12 +55,12 @@ def test_panels_lead_with_returns_and_losses_and_leave_out_the_counters(drawn):
 
 
 def test_runs_take_labels_keys_and_a_place(drawn):
-    write_log("a", {"epoch": 1, "loss": 2, "sps": 7}, {"epoch": 2, "loss": 1e-4})
-    write_log("b", {"epoch": 1, "loss": 3, "other": 1})
+    write_log("a", {"epoch": 1, "loss": 2, "sps": 7}, {"epoch": 2, "loss": 0})
+    write_log("b", *({"epoch": epoch, "loss": 1e-4, "other": 1} for epoch in (1, 2)))
     flags = ["--labels", "=ours", "theirs", "--keys", "sps", "loss", "--formats", "pdf"]
     assert report.main(["a", "b", *flags, "--out", "paper/loss.svg"]) == 0
     assert list(drawn[0]) == ["sps", "loss"] and drawn[0]["loss"].get_xlabel() == "epochs"
-    assert "0.001" in {tick.get_text() for tick in drawn[0]["loss"].get_yticklabels()}
+    assert {"0", "0.001"} < {tick.get_text() for tick in drawn[0]["loss"].get_yticklabels()}
     assert Path("paper/loss.svg").read_text() == Path("paper/loss.pdf").read_text()
     assert columns("paper/loss-curves.csv", "label", "key", "value")[0] == ["'=ours", "sps", "7"]
 
