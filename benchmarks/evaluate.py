@@ -64,6 +64,7 @@ def reset_options(args: Args) -> list[Any]:
         return [None] * count
     require(args.episodes is None, "give --episodes or --reset-options, not both")
     with in_one_line("--reset-options takes a JSON list of objects, or a file of one"):
+        require(os.path.isfile(text) or "[" in text, f"there is no file {text}")
         options = read_json(Path(text)) if os.path.isfile(text) else json.loads(text)
         listed = isinstance(options, list) and {type(option) for option in options} == {dict}
         require(listed, """one such as '[{"day": 1}, {"day": 2}]'""")

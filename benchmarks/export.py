@@ -90,12 +90,8 @@ def write_onnx(module: Exported, path: Path) -> Run:
     return lambda batch: session.run(outputs, {names[k]: x.numpy() for k, x in batch.items()})
 
 
-class Mismatch(Exception):
-    """The file does not act as the policy. The exit status is 1."""
-
-
-def verdict(run: Run, module: Exported) -> str:
-    """How the file compares with the policy. Raises Mismatch if it acts otherwise."""
+def verdict(run: Run, module: Exported) -> tuple[bool, str]:
+    """Whether the file acts as the policy does, and what it was seen to do."""
     found, own = run(module.examples), module.outputs(module.examples, False)
     # Draws cannot be compared one by one, so then the likeliest actions of the module are.
     actions = np.asarray(own[0] if module.draws else found[0])
@@ -104,18 +100,18 @@ def verdict(run: Run, module: Exported) -> str:
     agreed = (abs(actions - wanted) <= slack).reshape(ROWS, -1).all(axis=1).sum()
     counted = f"acts as load_policy does on {agreed} of {ROWS} random observations"
     if agreed < ROWS - MOST_TIES:
-        raise Mismatch(f"only {counted}")
+        return False, f"only {counted}"
     if module.with_scores:
         largest = float(own[1].nan_to_num(neginf=0).abs().max())
         if not np.allclose(np.asarray(found[1]), own[1].numpy(), atol=1e-3 * largest):
-            raise Mismatch("gives other scores than the policy's")
+            return False, "gives other scores than the policy's"
     for row in range(DRAWN_ROWS if module.draws else 0):
         same = {name: values[[row] * DRAWS] for name, values in module.examples.items()}
         both = run(same)[0], module.outputs(same, True)[0]
         draws = (np.asarray(x).reshape(DRAWS, -1).astype(np.float32) for x in both)
         if ks_2samp(*draws, method="asymp").pvalue.min() < 1e-9:
-            raise Mismatch("draws otherwise than the policy does")
-    return "draws its actions as load_policy does" if module.draws else counted
+            return False, "draws otherwise than the policy does"
+    return True, "draws its actions as load_policy does" if module.draws else counted
 
 
 def typed(batch: torch.Tensor) -> str:
@@ -152,14 +148,11 @@ def export(args: Args) -> int:
     require(not (args.sample and module.is_dqn), "--sample: a DQN draws only to explore")
     require(module.spaces.action.sizes or not args.scores, "--scores needs discrete actions")
     write = write_onnx if args.out.suffix == ".onnx" else write_pt2
-    try:
-        with replacing(args.out) as draft, warnings.catch_warnings(action="ignore"):
-            with in_one_line("the export failed"):
-                run = write(module, draft)
-            outcome = verdict(run, module)
-    except Mismatch as error:
-        print(f"error: nothing is written, as the file {error}", file=sys.stderr)
-        return 1
+    with replacing(args.out) as draft, warnings.catch_warnings(action="ignore"):
+        with in_one_line("the export failed"):
+            agrees, outcome = verdict(write(module, draft), module)
+        if not agrees:
+            sys.exit(f"error: nothing is written, as the file {outcome}")
     print(f"wrote {args.out}, which {outcome}")
     describe(module, args.out.suffix)
     return 0

@@ -135,10 +135,11 @@ def record(args: Args) -> int:
     setting = player.setting
     setting["eval_env_kwargs"] = {}  # what is held out must not get into demonstrations
     if args.video:
+        with in_one_line(player.label), player.open_env(setting) as env:
+            can_render = "rgb_array" in env.metadata.get("render_modes", ())
+        require(can_render, f"--video: {setting['env_id']} has no rgb_array render mode")
         setting["env_kwargs"] = setting["env_kwargs"] | {"render_mode": "rgb_array"}
     with in_one_line(player.label), player.playing(setting, args.seed, args.sample) as (env, act):
-        can_render = "rgb_array" in env.metadata.get("render_modes", ())
-        require(can_render or not args.video, "--video: the env has no rgb_array render mode")
         kept = Recording(env, setting["joint_actions"])
         try:
             for episode in range(args.episodes):

@@ -42,7 +42,8 @@ def play(env: gym.Env, act: Act, seed: int | None, options: Json | None = None) 
         next_obs, paid, terminated, truncated, info = env.step(copy.copy(action))
         next_obs, reward = copy.deepcopy(next_obs), float(np.asarray(paid).item())
         total += reward
-        ends, cut = (bool(terminated), bool(truncated)), length == cap and not terminated
+        ends = bool(terminated), bool(truncated)
+        cut = length == cap and not terminated
         yield Step(obs, mask, action, reward, next_obs, *ends, info, length, total, cut)
         if terminated or truncated:
             return

@@ -124,7 +124,8 @@ def findings(env_fn: EnvFn, joint: bool, advice: list[str]) -> Iterator[str]:
         return  # NaN equals nothing, so all else would be found too
     yield from bad_inputs(trial)
     replays = Replays(env_fn, min(max(int(OPENING_SECONDS / trial.step_seconds), 5), 30), joint)
-    yield from (unseeded := list(replays.seeding(env)))
+    unseeded = list(replays.seeding(env))
+    yield from unseeded
     yield from replays.shared_state()
     with closing(env_fn()) as env:
         yield from gymnasium_api(env, joint, bool(unseeded))

@@ -6,7 +6,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -26,6 +26,8 @@ from .envs import Single, layers, search_current_folder, seed_globals
 from .episodes import Act, at_random
 from .masks import Actions
 
+ENV_FLAGS = ["env_id", "env_kwargs", "eval_env_kwargs", "max_episode_steps"]
+ENV_FLAGS += ["vector_mode", "joint_actions"]
 # From what a run saved, and a test of whether a script fits it, to the script that should play it.
 FindScript = Callable[[Json, Callable[[ModuleType], bool]], ModuleType]
 
@@ -53,17 +55,20 @@ class Player:
     @property
     def setting(self) -> Json:
         """The flags of its env: its own, with the given ones laid over."""
-        names = "env_id env_kwargs eval_env_kwargs max_episode_steps vector_mode joint_actions"
-        return {name: getattr(self.args, name) for name in names.split()}
+        return {name: getattr(self.args, name) for name in ENV_FLAGS}
+
+    def open_env(self, setting: Json) -> gym.Env:
+        """A fresh env, made as for an evaluation, so that frames are preprocessed alike."""
+        require(setting["env_id"], "no policy names its env: give --env-id")
+        env = self.script.make_env(self.script.Args(**vars(self.args) | setting))
+        return Single(env) if isinstance(env, gym.vector.VectorEnv) else env
 
     @contextmanager
     def playing(self, setting: Json, seed: int, sample: bool | None) -> Iterator[tuple[Any, Act]]:
-        """A fresh env, made as for an evaluation, and the policy's way to act in it."""
-        require(setting["env_id"], "no policy names its env: give --env-id")
+        """An env, and the policy's way to act in it: by its own rule, if sample is None."""
         torch.manual_seed(seed)
         seed_globals(seed)
-        env = self.script.make_env(self.script.Args(**vars(self.args) | setting))
-        with closing(Single(env) if isinstance(env, gym.vector.VectorEnv) else env) as env:
+        with self.open_env(setting) as env:
             yield env, self.meet(env, setting["joint_actions"], sample)
 
     def meet(self, env: gym.Env, joint: bool, sample: bool | None) -> Act:

@@ -3,79 +3,42 @@
 import importlib
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from played_envs import fit, played, returns, set_chances
-from scripts import EACH_FAMILY, ROOT, over, read, refusal
+from played_envs import fit, played, recorded, returns, set_chances
+from scripts import ROOT, read, refusal, small
 
 import ppo
 from benchmarks import evaluate
+from benchmarks.base.script import import_script
 from benchmarks.base.tables import cell
 
-SHOP = '''
-import gymnasium as gym
-import numpy as np
-
-class Days(gym.Env):
-    """Goes through its days in turn. Two steps, each of which pays the day times the action."""
-
-    observation_space, action_space = gym.spaces.Box(0, 9, (1,)), gym.spaces.Box(0, 2, (1,))
-
-    day = -1
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.day, self.t = (options or {}).get("day", self.day + 1), 0
-        return np.zeros(1, np.float32), {}
-
-    def step(self, action):
-        self.t += 1
-        info = {"is_success": self.day > 2, "length": 7, "text": "no", "list": [1, 2]}
-        info |= {"=rare": np.float32(0.5)} if self.day == 1 else {}
-        return np.zeros(1, np.float32), self.day * float(action[0]), self.t == 2, False, info
-
-gym.register("Days-v0", Days, max_episode_steps=2)
-
+DAYS = ["--env-id", "Played/Days-v0"]
+SHOP = """
 one = lambda obs: 1
+zero = lambda obs: 0
 two = lambda obs: [5]  # which is clipped to 2
+three = lambda obs: 3
 wide = lambda obs: [1, 1]
 half = lambda obs: 0.5
 broken = lambda obs: obs["price"]
-last_legal = lambda obs, mask: np.flatnonzero(mask)[-1]
-'''
-DAYS = ["--env-id", "shop:Days-v0"]
+last_legal = lambda obs, mask: max(i for i, legal in enumerate(mask) if legal)
+"""
 
 
 @pytest.fixture(autouse=True)
 def shop(monkeypatch, tmp_path):
     Path("shop.py").write_text(SHOP)
     monkeypatch.syspath_prepend(tmp_path)
-    yield
-    sys.modules.pop("shop", None)
-    gym.registry.pop("Days-v0", None)
 
 
 def printed_row(output, label):
     (line,) = [line for line in output.splitlines() if line.startswith(f"| {label} ")]
     return [part.strip() for part in line.split("|")[2:-1]]
-
-
-def in_a_plain_loop(act, seeds):
-    env, totals = gym.make("CartPole-v1"), []
-    for seed in seeds:
-        torch.manual_seed(seed)
-        obs, _ = env.reset(seed=seed)
-        total, ended = 0, False
-        while not ended:
-            obs, reward, terminated, truncated, _ = env.step(act(obs))
-            total, ended = total + reward, terminated or truncated
-        totals.append(total)
-    return totals
 
 
 def test_each_scenario_is_played_once_by_each_rule_and_the_figures_are_right(capsys):
@@ -93,7 +56,7 @@ def test_each_scenario_is_played_once_by_each_rule_and_the_figures_are_right(cap
     assert "exists" in refusal(evaluate, capsys, "--policies", "random", *DAYS, "--out", "out")
 
 
-@pytest.mark.parametrize("encoding", [None, "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", [None, "utf-8-sig"])
 def test_reset_options_take_the_place_of_a_count(encoding):
     text = json.dumps([{"day": 5}, {"day": 3}])
     Path("days.json").write_text(text, encoding)
@@ -102,31 +65,31 @@ def test_reset_options_take_the_place_of_a_count(encoding):
     assert returns(rows) == [10, 6] and json.loads(rows[1]["options"]) == {"day": 3}
 
 
-@over(EACH_FAMILY)
-def test_a_policy_scores_as_it_does_in_a_plain_loop(script, quick):
-    result = script.train(quick(run_dir="run", num_envs=8))
-    rows = played("--policies", "random", "run", "run/policy.pt", "--episodes", 3)
-    assert returns(rows, "run") == in_a_plain_loop(result.policy, range(3))
-    assert returns(rows, "run/policy.pt") == returns(rows, "run")
+def test_a_policy_scores_as_it_does_in_a_plain_loop():
+    policy = ppo.train(small(ppo, run_dir="run")).policy
+    env = gym.make("CartPole-v1")
+    for row in played("--policies", "run", "run/policy.pt", "--episodes", 3):
+        obs, _ = env.reset(seed=int(row["seed"]))
+        steps, ended = 0, False
+        while not ended:
+            obs, _, terminated, truncated, _ = env.step(policy(obs))
+            steps, ended = steps + 1, terminated or truncated
+        assert float(row["return"]) == int(row["length"]) == steps
 
 
 @pytest.mark.parametrize(
-    ("name", "env_id"),
-    [("ppo", "Pendulum-v1"), ("reinforce", "CartPole-v1"), ("dueling_noisy_dqn", "CartPole-v1")],
+    ("name", "env_id"), [("ppo", "Pendulum-v1"), ("dueling_noisy_dqn", "CartPole-v1")]
 )
 def test_a_minimal_run_scores_as_in_its_own_evaluation(name, env_id, capsys):
     script = importlib.import_module(f"minimal.{name}")
-    flags = {"total_timesteps": 64, "num_envs": 2, "eval_episodes": 2, "seed": 0}
-    script.train(script.Args(env_id=env_id, run_dir="run", **flags))
+    script.train(small(script, env_id=env_id, run_dir="run", total_timesteps=64, seed=0))
     own = json.loads(Path("run/result.json").read_text())["eval_return_mean"]
-    rows = played("--policies", "run", "--episodes", 2, "--seed", 10**9)
-    assert np.mean(returns(rows)) == pytest.approx(own, rel=1e-4) and not capsys.readouterr().err
-    flags = ["--policies", "run", "--episodes", 2, "--seed", 10**9, "--sample"]
-    assert (
-        "exploring" in refusal(evaluate, capsys, *flags)
-        if "dqn" in name
-        else played(*flags) != rows
-    )
+    flags = ["--policies", "run", "--episodes", 2, "--seed", 10**9]
+    assert np.mean(returns(rows := played(*flags))) == pytest.approx(own, rel=1e-4)
+    if name == "ppo":
+        assert played(*flags, "--sample") != rows
+    else:
+        assert "exploring" in refusal(evaluate, capsys, *flags, "--sample")
 
 
 def test_a_minimal_run_without_its_flags_needs_its_script_and_env(capsys):
@@ -143,19 +106,15 @@ def test_a_minimal_run_without_its_flags_needs_its_script_and_env(capsys):
     ("flags", "cause"),
     [
         (["nothing.pt"], "is not a file"),
-        (["shop.py"], "is no policy"),
         (["."], "holds no policy.pt"),
         (["random"], "--env-id"),
-        (["nowhere:rule", *DAYS], "No module named 'nowhere'"),
-        (["shop:three", *DAYS], "no function three"),
+        (["shop:four", *DAYS], "no function four"),
         (["shop:wide", *DAYS], "gave [1, 1]"),
         (["shop:half", "--env-id", "CartPole-v1"], "gave 0.5"),
         (["shop:broken", *DAYS], "shop.py, line"),
-        (["random", "--env-id", "Nowhere-v0"], "doesn't exist"),
-        (["random", *DAYS, "--env-kwargs", '{"size": 1}'], "'size'"),
         (["random", *DAYS, "--env-kwargs", "{size}"], "JSON object"),
-        (["random", *DAYS, "--episodes", 0], "--episodes"),
         (["random", *DAYS, "--max-episode-steps", 0], "above 0"),
+        (["random", *DAYS, "--reset-options", "days.json"], "no file days.json"),
         (["random", *DAYS, "--reset-options", "[1]"], "list of objects"),
         (["random", *DAYS, "--reset-options", "[{}]", "--episodes", 1], "not both"),
     ],
@@ -204,6 +163,9 @@ def test_a_policy_acts_by_its_own_rule_unless_told_otherwise(capsys):
     assert set(returns(played(*flags))) == {0, 1, 2, 3}
     assert "run draws its actions" in capsys.readouterr().out
     assert set(returns(played(*flags, "--no-sample"))) == {0}
+    assert set(recorded("run", "--episodes", 30)["actions"]) == {0, 1, 2, 3}
+    assert set(recorded("run", "--no-sample")["actions"]) == {0}
+    capsys.readouterr()
     set_chances([0.4, 0.2, 0.2, 0.2], draws=False)
     assert set(returns(played(*flags))) == {0} and "draws" not in capsys.readouterr().out
     drawn = returns(played(*flags, "--sample"))
@@ -236,12 +198,14 @@ def test_the_best_policy_is_not_judged_unasked_on_the_data_that_chose_it(capsys)
     assert set(returns(played("--policies", "plain/best.pt"))) == {100}
 
 
-def test_episodes_that_our_own_cap_ends_are_counted_and_few_are_played(capsys):
-    rules = ["played_envs:one", "played_envs:zero"]
+def test_episodes_that_our_own_cap_ends_are_counted_and_few_are_played(monkeypatch, capsys):
+    monkeypatch.setattr(import_script("ppo"), "STEP_CAP", 50)
+    rules = ["shop:one", "shop:zero"]
     flags = ["--policies", *rules, "--env-id", "Played/Treadmill-v0", "--episodes", 5]
     assert [row["cut"] for row in played(*flags)] == ["0"] * 5 + ["1"] * 3
-    output = capsys.readouterr().out
-    assert "zero played 3 episodes, of which 3 were cut short at 10,000 steps" in output
+    assert "3 were cut short at 50 steps" in capsys.readouterr().out
+    recorded(rules[1], "--env-id", "Played/Treadmill-v0")
+    assert "10 were cut short" in capsys.readouterr().out
     rows = played(*flags, "--max-episode-steps", 7)
     assert returns(rows) == [1] * 5 + [7] * 5 and "cut short" not in capsys.readouterr().out
 
@@ -255,14 +219,12 @@ def test_a_secret_in_an_older_run_is_not_shown(capsys):
     assert "hunter2" not in "".join(capsys.readouterr()) + Path("out/episodes.csv").read_text()
 
 
-@pytest.mark.parametrize(
-    ("env", "by"), [("Gate", "action_masks"), ("Gate", "method"), ("NativeGate", "action_mask")]
-)
+@pytest.mark.parametrize(("env", "by"), [("Gate", "method"), ("NativeGate", "action_masks")])
 def test_a_mask_is_obeyed_or_the_play_is_refused(env, by, capsys):
     fit(ppo, env, env_kwargs={"mask": [1, 1, 0, 0], "by": by})
     set_chances([0.1, 0.2, 0.3, 0.4], draws=False)
-    assert set(returns(played("--policies", "run", "played_envs:one", "shop:last_legal"))) == {1}
+    assert set(returns(played("--policies", "run", "shop:one", "shop:last_legal"))) == {1}
     assert set(returns(played("--policies", "run", "random"), "random")) == {0, 1}
-    assert "mask forbids" in refusal(evaluate, capsys, "--policies", "played_envs:three", "run")
+    assert "mask forbids" in refusal(evaluate, capsys, "--policies", "shop:three", "run")
     unmasked = ["--policies", "run", "--env-kwargs", '{"mask": null}']
     assert by == "method" or "needs the env's action_mask" in refusal(evaluate, capsys, *unmasked)

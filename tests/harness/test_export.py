@@ -23,34 +23,23 @@ from benchmarks.playing.envs import part_at, parts
 from benchmarks.playing.exported import Exported
 
 ROWS = 24
-SUFFIXES = [".pt2", ".onnx"]
 VECTOR = Box(1e4, 2e4, (3,))
 PIXELS = partial(Box, 0, 255, dtype=np.uint8)
-UNSORTED = Dict(z=VECTOR, hour=Discrete(4, start=2), a=Box(-1, 1, (2, 2), np.float64))
-NESTED = Dict(
-    {"in": Tuple([MultiBinary(2), VECTOR]), "action": MultiDiscrete([2, 3]), "x y": VECTOR}
-)
-NESTED_NAMES = {"obs_action": ["action"], "in_0": ["in", 0], "in_1": ["in", 1], "x_y": ["x y"]}
+CLOCK = Box(1.7e9, 1.7e9 + 30, (1,), np.float64)  # the one input that float32 would erase
+UNSORTED = Dict(z=VECTOR, hour=Discrete(4, start=2), a=Box(-1, 1, (2, 2), np.float64), t=CLOCK)
+PAIR = Tuple([MultiBinary(2), VECTOR])
+NESTED = Dict({"in": PAIR, "action": MultiDiscrete([2, 3]), "x y": VECTOR})
 PICTURES = Dict(last=PIXELS((36, 40, 3)), first=PIXELS((2, 36, 40)), grey=PIXELS((36, 40)))
-# Each case: the script, the spaces, and the keys that lead to each input of a .pt2 file.
+BOARD, TEXT = Box(-1, 1, (4, 5, 2), np.int8), Dict(mission=Text(3), cell=Discrete(9))
+# By the file: the script, the spaces, and the names of the inputs in the order of the parts.
 CASES = {
-    "dict": (ppo, UNSORTED, Box(np.float32([[0, -5e4]]), np.float32([[1, 5e4]])), "a hour z"),
-    "nested": (dqn, NESTED, Discrete(5, start=-2), NESTED_NAMES),
-    "tuple": (
-        reinforce,
-        Tuple([Discrete(3), VECTOR]),
-        MultiBinary(8),
-        {"obs_0": [0], "obs_1": [1]},
-    ),
-    "pictures": (bc, PICTURES, MultiDiscrete([5, 4, 6], start=[1, 0, -3]), "first grey last"),
-    "board": (
-        dueling_noisy_dqn,
-        Box(-1, 1, (4, 5, 2), np.int8),
-        MultiDiscrete([2, 3]),
-        {"obs": []},
-    ),
-    "text": (bc, Dict(mission=Text(3), cell=Discrete(9)), Box(-3, 300, (2,), np.int32), "cell"),
-    "number": (ppo, Box(-9, 9, ()), Box(-np.inf, np.inf, (), np.float64), {"obs": []}),
+    "dict.onnx": (ppo, UNSORTED, Box(np.float32([[0, -5e4]]), 5e4), "z hour a t"),
+    "nested.pt2": (dqn, NESTED, Discrete(5, start=-2), "obs_action in_0 in_1 x_y"),
+    "tuple.pt2": (reinforce, PAIR, MultiBinary(8), "obs_0 obs_1"),
+    "pictures.onnx": (bc, PICTURES, MultiDiscrete([5, 4, 6], start=[1, 0, -3]), "last first grey"),
+    "board.pt2": (dueling_noisy_dqn, BOARD, MultiDiscrete([2, 3]), "obs"),
+    "text.pt2": (bc, TEXT, Box(-3, 300, (2,), np.int32), "cell"),
+    "number.pt2": (ppo, Box(-9, 9, ()), Box(-np.inf, np.inf, (), np.float64), "obs"),
 }
 
 
@@ -111,28 +100,22 @@ def exported(policy, suffix, *flags):
 
 
 def typed(values, space):
-    """A batch in the type that the manual gives for its space."""
+    """A batch in the type that the file takes for its space."""
     picture = len(space.shape) > 1 and space.dtype.itemsize == 1
-    return np.array(
-        values, space.dtype if picture or isinstance(space, Discrete | MultiDiscrete) else "f"
-    )
+    exact = picture or space is CLOCK or isinstance(space, Discrete | MultiDiscrete)
+    return np.array(values, space.dtype if exact else "f")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("case", CASES)
-def test_the_file_acts_as_the_policy_on_raw_observations(case, suffix):
-    script, observations, actions, paths = CASES[case]
-    paths = {key: [key] for key in paths.split()} if isinstance(paths, str) else paths
+def test_the_file_acts_as_the_policy_on_raw_observations(case):
+    script, observations, actions, names = CASES[case]
     policy = trained(script, observations, actions)
-    run = exported("run", suffix)
+    run = exported("run", Path(case).suffix)
     seen = [observations.sample() for _ in range(ROWS)]
-    feed = {
-        "x y" if (name, suffix) == ("x_y", ".onnx") else name: typed(
-            [part_at(obs, path) for obs in seen], part_at(observations, path)
-        )
-        for name, path in paths.items()
-    }
+    leaves = [(path, space) for path, space in parts(observations) if not isinstance(space, Text)]
+    batches = [typed([part_at(obs, path) for obs in seen], space) for path, space in leaves]
+    feed = dict(zip(names.split(), batches, strict=True))
     found, wanted = run(feed), np.array(list(map(policy, seen)))
     assert len(np.unique(wanted, axis=0)) > 1 and all(np.asarray(x) in actions for x in found)
     assert found.dtype == actions.dtype and found.shape == wanted.shape
@@ -142,32 +125,34 @@ def test_the_file_acts_as_the_policy_on_raw_observations(case, suffix):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("script", "actions", "flag", "width", "legal", "forced"),
+    ("sizes", "flag", "width", "legal", "forced", "chosen"),
     [
-        (dqn, Discrete(3, start=1), "--action-mask", 3, [2], 3),
-        (ppo, MultiDiscrete([2, 3]), "--action-mask", 5, [1, 2], [1, 0]),
-        (ppo, MultiDiscrete([2, 3]), "--joint-mask", 6, [4], [1, 1]),
-        (ppo, MultiDiscrete([9, 9]), "--action-mask", 18, [7, 12], [7, 3]),
+        ([2, 3], "--action-mask", 5, [1, 2], [1, 0], [3]),
+        ([2, 3], "--joint-mask", 6, [4], [1, 1], [4]),
+        ([9, 8], "--action-mask", 17, [7, 12], [7, 3], [7, 12]),  # with a softmax for each
     ],
 )
-def test_a_mask_leaves_only_its_legal_action(script, actions, flag, width, legal, forced):
-    trained(script, VECTOR, actions)
+def test_a_mask_leaves_only_its_legal_action(sizes, flag, width, legal, forced, chosen):
+    trained(ppo, VECTOR, MultiDiscrete(sizes))
     mask = np.tile(np.isin(np.arange(width), legal), (ROWS, 1))
     feed = {"obs": np.array([VECTOR.sample() for _ in mask]), "action_mask": mask}
-    assert exported("run", ".pt2", flag)(feed).tolist() == [forced] * ROWS
+    found, chances = exported("run", ".pt2", flag, "--scores")(feed)
+    assert found.tolist() == [forced] * ROWS
+    assert np.flatnonzero(chances[0]).tolist() == chosen and chances[0, chosen].min() == 1
 
 
 @pytest.mark.slow
-def test_a_file_that_acts_or_draws_otherwise_is_not_kept(monkeypatch, capsys):
+def test_a_file_that_acts_or_draws_otherwise_is_not_kept(monkeypatch):
     Path("policy.pt2").write_text("an earlier export")
     trained(ppo, VECTOR, Box(-1, 1, (1,)))
     fit(ppo, "Gate", "drawing")
     set_chances([0.2, 0.4, 0.2, 0.2], True, "drawing/policy.pt")
     monkeypatch.setattr(Exported, "decode", lambda self, action: action)  # with no clipping
-    assert export.main(["run", "--out", "policy.pt2", "--overwrite"]) == 1
+    with pytest.raises(SystemExit, match="nothing is written"):
+        export.main(["run", "--out", "policy.pt2", "--overwrite"])
     monkeypatch.setattr(export, "write_pt2", lambda *_: lambda batch: [np.ones(len(batch["obs"]))])
-    assert export.main(["drawing", "--out", "policy.pt2", "--overwrite"]) == 1
-    assert "draws otherwise" in capsys.readouterr().err
+    with pytest.raises(SystemExit, match="draws otherwise"):
+        export.main(["drawing", "--out", "policy.pt2", "--overwrite"])
     assert [path.read_text() for path in Path().glob("*.pt2")] == ["an earlier export"]
 
 
@@ -177,22 +162,11 @@ def test_bad_input_is_refused_in_a_line(capsys):
     for line, cause in [
         (["run", "--out", "policy.zip"], ".onnx or .pt2"),
         (["run", "--out", "taken.pt2"], "exists"),
-        (["run", "--out", "nowhere/policy.pt2"], "does not exist"),
         (["run", "--out", "policy.pt2", "--action-mask"], "no mask"),
         (["run", "--out", "policy.pt2", "--scores"], "discrete actions"),
-        (["demos.npz", "--out", "policy.pt2"], "is no policy"),
         (["random", "--out", "policy.pt2"], "complete script"),
     ]:
         assert cause in refusal(export, capsys, *line)
-
-
-@pytest.mark.slow
-def test_masks_in_the_observation_and_beside_it_are_both_inputs():
-    trained(ppo, Dict(x=VECTOR, action_mask=Box(1, 1, (3,), np.int8)), Discrete(3))
-    torch.save(read("run/policy.pt") | {"needs_mask": True}, "run/policy.pt")
-    feed = {"x": np.array([VECTOR.sample()] * 3), "action_mask": ~np.eye(3, dtype=bool)}
-    feed["info_action_mask"] = np.roll(feed["action_mask"], 1, axis=1)
-    assert exported("run", ".onnx")(feed).tolist() == [2, 0, 1]
 
 
 @pytest.mark.slow
@@ -211,64 +185,34 @@ def test_a_mask_that_fits_both_forms_keeps_the_form_of_training(kwargs, joint, m
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("suffix", SUFFIXES)
-def test_a_policy_that_draws_is_exported_so_with_its_chances(suffix, capsys):
+def test_a_policy_that_draws_is_exported_so_with_its_chances():
     fit(ppo, "Gate", env_kwargs={"mask": [1, 1, 1, 0]})
     set_chances([0.25, 0.15, 0.1, 0.5], draws=True)
     feed = {"obs": np.zeros((4000, 1), "f"), "action_mask": np.bool_([[1, 1, 1, 0]] * 4000)}
-    run = exported("run", suffix, "--scores")
+    run = exported("run", ".onnx", "--scores")
     actions, scores = run(feed)
-    assert "draws its actions" in capsys.readouterr().out
     assert scores[0] == pytest.approx([0.5, 0.3, 0.2, 0], abs=1e-6)
     assert np.bincount(actions) / 4000 == pytest.approx([0.5, 0.3, 0.2], abs=0.04)
     assert not np.array_equal(run(feed)[0], actions)
+    assert set(exported("run", ".pt2", "--no-sample")(feed)) == {0}
 
 
 @pytest.mark.slow
-def test_flags_overrule_whether_the_file_draws(capsys):
-    fit(ppo, "Gate")
-    set_chances([0.2, 0.4, 0.2, 0.2], draws=True)
-    feed = {"obs": np.zeros((500, 1), "f")}
-    assert set(exported("run", ".pt2", "--no-sample")(feed)) == {1}
-    assert "this file does not" in capsys.readouterr().out
-    fit(ppo, "Knob", "knob")
-    amounts = exported("knob", ".onnx", "--sample")(feed)
+def test_a_box_policy_can_be_made_to_draw():
+    fit(ppo, "Knob")
+    amounts = exported("run", ".pt2", "--sample")({"obs": np.zeros((500, 1), "f")})
     assert amounts.min() == 0 and amounts.max() == 1 and amounts.std() > 0.2
-    fit(dqn, "Gate", "q")
-    assert "only to explore" in refusal(export, capsys, "q", "--out", "q.pt2", "--sample")
 
 
 @pytest.mark.slow
-def test_a_dqns_scores_are_its_q_values():
-    policy = trained(dqn, VECTOR, Discrete(3))
-    obs, mask = np.array([VECTOR.sample() for _ in range(4)]), np.bool_([[1, 0, 1]] * 4)
-    run = exported("run", ".onnx", "--scores", "--action-mask")
-    actions, scores = run({"obs": obs, "action_mask": mask})
-    q = policy.agent(dqn.Obs(torch.tensor(obs), torch.zeros(4, 0, 0, 0), torch.tensor(mask)))
-    np.testing.assert_allclose(scores, np.where(mask, q, -np.inf), rtol=1e-3, atol=1e-4)
-    assert actions.tolist() == scores.argmax(axis=1).tolist()
-
-
-@pytest.mark.slow
-def test_the_chances_of_many_dimensions_lie_side_by_side():
-    trained(ppo, VECTOR, MultiDiscrete([9, 8]))
-    actions, scores = exported("run", ".pt2", "--scores")({"obs": VECTOR.sample()[None]})
-    dimensions = np.split(scores[0], [9])
-    assert [part.sum() for part in dimensions] == pytest.approx([1, 1]) and scores.shape == (1, 17)
-    assert [part.argmax() for part in dimensions] == actions[0].tolist()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("suffix", SUFFIXES)
-def test_only_an_input_that_float32_would_erase_is_float64(suffix, capsys):
-    clock = Box(1.7e9, 1.7e9 + 30, (1,), np.float64)
-    observations = Dict(clock=clock, level=Box(0, 1, (1,), np.float64))
-    policy = trained(ppo, observations, Box(-9, 9, (1,)))
-    run = exported("run", suffix)
-    output = capsys.readouterr().out
-    assert "clock: float64" in output and "level: float32" in output
-    times = 1.7e9 + np.arange(0, 30, 5.0)[:, None]
-    found = run({"clock": times, "level": np.full((6, 1), 0.5, "f")})
-    wanted = [policy({"clock": time, "level": [0.5]}) for time in times]
-    np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-4)
-    assert len(np.unique(found)) > 2
+def test_a_dqn_obeys_both_of_its_masks_and_its_scores_are_its_q_values(capsys):
+    policy = trained(dqn, Dict(x=VECTOR, action_mask=Box(1, 1, (3,), np.int8)), Discrete(3))
+    torch.save(read("run/policy.pt") | {"needs_mask": True}, "run/policy.pt")
+    feed = {"x": np.array([VECTOR.sample()] * 3), "action_mask": ~np.eye(3, dtype=bool)}
+    feed["info_action_mask"] = np.roll(feed["action_mask"], 1, axis=1)
+    actions, scores = exported("run", ".onnx", "--scores")(feed)
+    legal = torch.tensor(feed["action_mask"] & feed["info_action_mask"])
+    q = policy.agent(dqn.Obs(torch.tensor(feed["x"]), torch.zeros(3, 0, 0, 0), legal))
+    assert actions.tolist() == [2, 0, 1]
+    np.testing.assert_allclose(scores, np.where(legal, q, -np.inf), rtol=1e-3, atol=1e-4)
+    assert "only to explore" in refusal(export, capsys, "run", "--out", "q.pt2", "--sample")

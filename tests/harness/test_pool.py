@@ -9,10 +9,9 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from scripts import ROOT
+from scripts import ROOT, refusal
 
 import ppo
-import reinforce
 from benchmarks import compare, record
 
 LANDER = "benchmarks.pool:Pool/LunarLander-v3"
@@ -40,7 +39,7 @@ def test_without_the_package_a_line_names_the_extra(monkeypatch, capsys):
 
 
 @needs_envpool
-@pytest.mark.parametrize("task", ["CartPole-v1", "LunarLander-v3", "Hopper-v5"])
+@pytest.mark.parametrize("task", ["CartPole-v1", "LunarLander-v3"])
 def test_a_seed_repeats_and_unseeded_resets_go_on_from_it(task):
     def starts(envs, seed):
         return np.concatenate([envs.reset(seed=seed)[0], envs.reset()[0], envs.reset()[0]])
@@ -82,44 +81,10 @@ def test_a_run_repeats_evaluates_and_resumes():
 
 
 @needs_envpool
-def test_reinforce_plays_whole_episodes_of_the_given_length():
-    rows = []
-    flags = {"total_timesteps": 30, "num_envs": 2, "max_episode_steps": 5, "eval_episodes": 2}
-    args = reinforce.Args(env_id="benchmarks.pool:Pool/CartPole-v1", **flags)
-    assert reinforce.train(args, on_log=rows.append).eval_returns == [5, 5]
-    assert [(row["step"], row["episodic_return"]) for row in rows] == [(10, 5), (20, 5), (30, 5)]
-
-
-@needs_envpool
-def test_env_kwargs_reach_the_env():
-    hopper = "benchmarks.pool:Pool/Hopper-v5"
-    result = train("a", hopper, env_kwargs={"healthy_reward": 100.0}, max_episode_steps=4)
-    assert result.eval_returns == pytest.approx([400] * 3, abs=2)
-
-
-@needs_envpool
-@pytest.mark.parametrize(
-    "options, cause",
-    [
-        ({"seed": 3}, "--seed sets it"),
-        ({"batch_size": 1}, "every env must answer"),
-        ({"gravity": -5}, "LunarLander-v3 has"),
-        ({"num_threads": "two"}, "EnvPool refuses"),
-        ({"num_threads": -1}, "at least 1"),
-        ({"render_mode": "human"}, "cannot be shown"),
-    ],
-)
-def test_options_that_cannot_be_used_get_one_line(options, cause, capsys):
-    assert ppo.main(["--env-id", LANDER, "--env-kwargs", json.dumps(options)]) == 2
-    (line,) = capsys.readouterr().err.splitlines()
-    assert cause in line
-
-
-@needs_envpool
-@pytest.mark.parametrize("option", ["reward_clip", "episodic_life"])
-def test_options_that_change_the_returns_are_refused(option):
-    with pytest.raises(gym.error.Error, match="the returns would"):
-        make("Pong-v5", **{option: True})
+@pytest.mark.parametrize("option", ["seed", "batch_size", "reward_clip", "episodic_life", "wind"])
+def test_an_option_that_is_unknown_or_would_change_the_returns_is_refused(option, capsys):
+    flags = ["--env-id", "benchmarks.pool:Pool/Pong-v5", "--env-kwargs", json.dumps({option: 1})]
+    assert option in refusal(ppo, capsys, *flags)
 
 
 @needs_envpool

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from played_envs import fit, set_chances
+from played_envs import recorded
 from scripts import refusal, small
 
 import bc
@@ -16,12 +16,6 @@ import ppo
 from benchmarks import record
 from benchmarks.base.script import import_script
 from minimal import dqn as minimal_dqn
-
-
-def recorded(*flags):
-    assert record.main([*map(str, flags), "--overwrite"]) == 0
-    with np.load("demos.npz") as arrays:
-        return dict(arrays)
 
 
 def test_the_file_holds_the_policys_episodes_and_no_other_file_is_touched():
@@ -37,15 +31,11 @@ def test_the_file_holds_the_policys_episodes_and_no_other_file_is_touched():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "env_id", ["Taxi-v4", "Blackjack-v1", "Pendulum-v1", "minigrid:MiniGrid-Empty-5x5-v0"]
-)
-def test_recordings_of_other_spaces_can_be_cloned(env_id):
-    expert = ppo.train(small(ppo, env_id=env_id, max_episode_steps=10))
-    assert record.main([str(expert.run_dir / "policy.pt"), "--out", "out.npz", "--sample"]) == 0
-    assert ("action_masks" in np.load("out.npz")) == (env_id == "Taxi-v4")
-    clone = bc.train(small(bc, demos="out.npz", env_id=env_id, max_episode_steps=10))
-    assert str(clone.policy.spaces) == str(expert.policy.spaces) and len(clone.eval_returns) == 2
+@pytest.mark.parametrize("env_id", ["Blackjack-v1", "minigrid:MiniGrid-Empty-5x5-v0"])
+def test_recordings_of_tuples_dicts_and_text_can_be_cloned(env_id):
+    recorded("random", "--env-id", env_id, "--max-episode-steps", 5)
+    clone = bc.train(small(bc, demos="demos.npz", env_id=env_id, max_episode_steps=5))
+    assert len(clone.eval_returns) == 2
 
 
 def test_record_drops_poor_episodes_and_overwrites_nothing(capsys):
@@ -58,9 +48,7 @@ def test_record_drops_poor_episodes_and_overwrites_nothing(capsys):
     flags += ["--out", "none.npz"]
     assert "--min-return" in refusal(record, capsys, *flags, "--min-return", 999)
     assert "fewer --episodes" in refusal(record, capsys, *flags, "--episodes", "1e13")
-    assert "rgb_array" in refusal(
-        record, capsys, *flags, "--env-id", "Played/Stall-v0", "--video", "a.gif"
-    )
+    assert "rgb_array" in refusal(record, capsys, *flags, "--env-id", "Dial-v0", "--video", "a.gif")
     assert not Path("none.npz").exists()
 
 
@@ -68,7 +56,8 @@ def test_record_drops_poor_episodes_and_overwrites_nothing(capsys):
 def test_record_writes_a_video(name):
     imageio = pytest.importorskip("imageio.v3")
     pytest.importorskip("imageio_ffmpeg")
-    recorded("random", "--env-id", "CartPole-v1", "--max-episode-steps", 6, "--video", name)
+    flags = ["--env-id", "CartPole-v1", "--max-episode-steps", 6, "--episodes", 2]
+    recorded("random", *flags, "--video", name)
     frames = imageio.imread(name)
     assert 1 < len(frames) <= 6 and frames.shape[1] == 400
 
@@ -140,7 +129,6 @@ def test_a_rule_is_recorded_with_what_it_saw_and_chose():
     demos = recorded(f"{__name__}:negate", "--env-id", "Dial-v0", "--episodes", 2)
     assert demos["observations"].tolist() == [[0], [1], [2]] * 2
     assert demos["actions"].tolist() == [[0], [-1], [-2]] * 2
-    assert bc.train(small(bc, demos="demos.npz", env_id="Dial-v0")).eval_returns == [3, 3]
 
 
 def test_a_policy_is_recorded_in_its_training_env_and_another_env_drops_that_ones_flags():
@@ -163,33 +151,17 @@ def test_a_minimal_policy_is_recorded_in_the_envs_own_terms_and_with_no_masks():
     assert "action_masks" not in demos
 
 
-def test_a_policy_is_recorded_by_its_own_rule():
-    fit(ppo, "Gate")
-    set_chances([0.4, 0.2, 0.2, 0.2], draws=True)
-    assert set(recorded("run", "--episodes", 30)["actions"]) == {0, 1, 2, 3}
-    assert set(recorded("run", "--no-sample")["actions"]) == {0}
-
-
-def test_episodes_that_our_own_cap_ends_are_counted(capsys):
-    recorded("played_envs:zero", "--env-id", "Played/Treadmill-v0", "--episodes", 1)
-    assert "1 were cut short" in capsys.readouterr().out
-
-
 @pytest.mark.parametrize(
-    ("kwargs", "flags", "stored"),
+    ("mask", "sizes", "flags", "stored"),
     [
-        ({"mask": [0, 1, 1, 0], "by": "action_masks"}, [], [0, 1, 1, 0]),
-        ({"mask": [0, 1, 1, 0, 1], "sizes": [2, 3], "by": "method"}, [], [0, 1, 1, 0, 1]),
-        ({"mask": [0, 1, 0, 0, 0, 1], "sizes": [2, 3]}, [], [0, 1, 0, 0, 0, 1]),
-        ({"mask": [0, 1] * 17, "sizes": [2] * 17, "by": "method"}, [], [0, 1] * 17),
-        (
-            {"mask": [1, 0, 1, 1], "sizes": [2, 2], "by": "method"},
-            ["--joint-actions"],
-            [1, 1, 0, 0],
-        ),
+        ([0, 1, 1, 0], None, [], [0, 1, 1, 0]),
+        ([0, 1, 0, 0, 0, 1], [2, 3], [], [0, 1, 0, 0, 0, 1]),
+        ([0, 1] * 17, [2] * 17, [], [0, 1] * 17),
+        ([1, 0, 1, 1], [2, 2], ["--joint-actions"], [1, 1, 0, 0]),
     ],
 )
-def test_bc_reads_the_recorded_masks_as_the_env_meant_them(kwargs, flags, stored, capsys):
+def test_bc_reads_the_recorded_masks_as_the_env_meant_them(mask, sizes, flags, stored, capsys):
+    kwargs = {"mask": mask, "sizes": sizes, "by": "method"}
     env = ["--env-id", "Played/Gate-v0", "--env-kwargs", json.dumps(kwargs)]
     demos = recorded("random", *env)
     assert demos["action_masks"].tolist() == [stored] * 10

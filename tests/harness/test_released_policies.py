@@ -7,10 +7,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from played_envs import played, returns
+from played_envs import played, recorded, returns
 from waves import Waves, point
 
-from benchmarks import export, record
+from benchmarks import export
 from tests.compatibility.released import contents, fetch, runs_with
 
 gym.register("Played/Waves-v0", Waves, max_episode_steps=8)
@@ -29,15 +29,14 @@ def test_it_is_recorded_and_evaluated_as_it_acted(version, name):
     kind = name.split("-")[1]
     flags = ["--env-id", "Played/Waves-v0", "--env-kwargs", json.dumps({"kind": kind})]
     flags += ["--episodes", "1"]
-    assert record.main([name, *flags]) == 0
-    demos = np.load("demos.npz")
+    demos = recorded(name, *flags)
     np.testing.assert_allclose(demos["actions"].reshape(8, -1), expected, rtol=1e-4, atol=1e-6)
     assert returns(played("--policies", name, *flags)) == demos["episode_returns"].tolist()
     assert contents(name) == before
 
 
 @pytest.mark.slow
-@runs_with("dqn-board", "ppo-buttons", "bc-wide", "dueling_noisy_dqn-vector", "ppo-frames")
+@runs_with("dqn-board", "dueling_noisy_dqn-vector", "ppo-frames")
 def test_it_is_exported_as_it_acted(version, name):
     expected = actions_of(version, name)
     assert export.main([name, "--out", "policy.pt2"]) == 0

@@ -8,7 +8,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from scripts import read, small
 
-from benchmarks import evaluate
+from benchmarks import evaluate, record
 
 
 class Coin(gym.Env):
@@ -84,26 +84,31 @@ class Treadmill(Coin):
         return self.show(), 1.0, action == 1, False, {}
 
 
+class Days(Coin):
+    """Goes through its days in turn. Two steps, each of which pays the day times the action."""
+
+    action_space, day = Box(0, 2, (1,)), -1
+
+    def reset(self, *, seed=None, options=None):
+        self.day, self.t = (options or {}).get("day", self.day + 1), 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.t += 1
+        info = {"is_success": self.day > 2, "length": 7, "text": "no", "list": [1, 2]}
+        info |= {"=rare": np.float32(0.5)} if self.day == 1 else {}
+        return self.show(), self.day * float(action[0]), self.t == 2, False, info
+
+
 def gates(num_envs, max_episode_steps=None, **kwargs):
     return gym.vector.SyncVectorEnv([lambda: Gate(**kwargs)] * num_envs)
 
 
 for kind in (Coin, Stall, Knob, Gate):
     gym.register(f"Played/{kind.__name__}-v0", kind, max_episode_steps=1)
+gym.register("Played/Days-v0", Days, max_episode_steps=2)
 gym.register("Played/Treadmill-v0", Treadmill)
 gym.register("Played/NativeGate-v0", vector_entry_point=gates, max_episode_steps=1)
-
-
-def zero(obs):
-    return 0
-
-
-def one(obs):
-    return 1
-
-
-def three(obs):
-    return 3
 
 
 def fit(script, env, run_dir="run", **flags):
@@ -125,6 +130,13 @@ def played(*flags):
     assert evaluate.main([*map(str, flags), "--out", "out", "--overwrite"]) == 0
     with open("out/episodes.csv", newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def recorded(*flags):
+    """The arrays of record's demos.npz."""
+    assert record.main([*map(str, flags), "--overwrite"]) == 0
+    with np.load("demos.npz") as arrays:
+        return dict(arrays)
 
 
 def returns(rows, policy=None):
