@@ -137,7 +137,7 @@ def record(args: Args) -> int:
     if args.video:
         with in_one_line(player.label), player.open_env(setting) as env:
             can_render = "rgb_array" in env.metadata.get("render_modes", ())
-        require(can_render, f"--video: {setting['env_id']} has no rgb_array render mode")
+        require(can_render, f"--video: {setting['env_id']} renders no rgb_array in this form")
         setting["env_kwargs"] = setting["env_kwargs"] | {"render_mode": "rgb_array"}
     with in_one_line(player.label), player.playing(setting, args.seed, args.sample) as (env, act):
         kept = Recording(env, setting["joint_actions"])
