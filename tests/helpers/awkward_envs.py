@@ -6,7 +6,6 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from scripts import small
 
@@ -92,6 +91,16 @@ class Paid(Quiz):
         return self.wage
 
 
+class Valve(Paid):
+    """Pays the share of its range by which it is opened."""
+
+    def __init__(self, high=1.0):
+        self.action_space = Box(0, high, (1,))
+
+    def reward(self, action):
+        return float(action[0] / self.action_space.high[0])
+
+
 class Strict(Quiz):
     """Allows one value in each dimension of an action, which only its mask tells.
 
@@ -125,30 +134,6 @@ class Strict(Quiz):
     def reward(self, action):
         assert np.array_equal(np.ravel(action), self.allowed), f"{action} is forbidden"
         return 1.0
-
-
-class Masker(gym.Wrapper):
-    """Adds the method to an env that lacks it."""
-
-    def action_masks(self):
-        return self.unwrapped.mask()
-
-
-class Chatty(Strict):
-    """Beside its mask, its info holds what can be neither batched nor pickled."""
-
-    def __init__(self):
-        super().__init__(by="info")
-
-    def info(self):
-        return super().info() | {
-            "hits": np.ones((self.lamp, 2)),
-            "goal": [4, None, "far"][self.lamp],
-            "stats": {"depth": [0] * self.t} if self.lamp else 0.5,
-            "is_success": [None, True, np.ones(2)][self.lamp],
-            "callback": lambda: None,
-            7: "a key that is no string",
-        }
 
 
 class Careless(Quiz):
@@ -198,16 +183,6 @@ class Gives(Paid):
         return self.value if self.t >= 3 else self.observation_space.sample()
 
 
-class Endless(Paid):
-    """Never ends, though it has the attribute that gymnasium's time limit has."""
-
-    _max_episode_steps = 12
-
-    def over(self):
-        assert self.t <= 100, "no time limit holds"
-        return False
-
-
 class Licensed(Paid):
     """Only one may be open at a time, in any process."""
 
@@ -223,14 +198,6 @@ class Licensed(Paid):
         if self.open:
             Path("licence").unlink()
         self.open = False
-
-
-class Simulated(Paid):
-    """Calls torch at a size that torch spreads over its threads."""
-
-    def observe(self):
-        (torch.ones(200, 200) @ torch.ones(200, 200)).exp().sum()
-        return super().observe()
 
 
 class Corridor(Quiz):
@@ -279,34 +246,5 @@ class Bulky(Paid):
         self.world = np.empty(10**8, np.uint8)
 
 
-def native(num_envs, mode="NextStep", **_):
-    return gym.vector.SyncVectorEnv([Paid] * num_envs, autoreset_mode=mode)
-
-
-class OnTensors(gym.vector.VectorWrapper):
-    """Like the vector envs written in jax, it gives arrays of another library and pays wrongly."""
-
-    def __init__(self, num_envs, **_):
-        super().__init__(native(num_envs))
-
-    def reset(self, **options):
-        obs, info = super().reset(**options)
-        return torch.as_tensor(obs), info
-
-    def step(self, actions):
-        obs, reward, *flags, info = super().step(actions)
-        return *map(torch.as_tensor, (obs, 0 * reward, *flags)), info
-
-
-for name, single, vector in [
-    ("SameStep", Paid, lambda num_envs, **_: native(num_envs, "SameStep")),
-    ("NoReset", Paid, lambda num_envs, **_: native(num_envs, "Disabled")),
-    ("OnTensors", Paid, OnTensors),
-    ("OnlyNextStep", None, native),
-    ("OnlySameStep", None, lambda num_envs, **_: native(num_envs, "SameStep")),
-    *[
-        (env.__name__, env, None)
-        for env in (Paid, Strict, Careless, Corridor, Licensed, Breaks, Bulky)
-    ],
-]:
-    gym.register(f"{name}-v0", single, vector_entry_point=vector, max_episode_steps=50)
+for env in (Paid, Strict, Careless, Corridor, Breaks, Bulky):
+    gym.register(f"{env.__name__}-v0", env, max_episode_steps=50)

@@ -121,10 +121,6 @@ def saved_steps(run_dir="run"):
     return read(Path(run_dir, "checkpoint.pt"))["state"]["steps"]
 
 
-def assert_saved_up_to_the_log():
-    assert saved_steps() >= log_rows("run")[-1]["step"] > 0
-
-
 def same_weights(first, second):
     a, b = (read(Path(run_dir, "policy.pt"))["weights"] for run_dir in (first, second))
     return a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a)

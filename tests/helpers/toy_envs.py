@@ -1,9 +1,5 @@
 """Tiny envs whose true values are known."""
 
-import os
-import signal
-from pathlib import Path
-
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -76,20 +72,6 @@ class Shows(Toy):
         return self.observation_space.sample()
 
 
-class Sign(Toy):
-    """One step, which pays 1 for naming the sign of (observation - shift) / scale."""
-
-    def __init__(self, scale=1.0, shift=0.0):
-        self.scale, self.shift = scale, shift
-
-    def observe(self):
-        self.last, self.x = getattr(self, "x", 0), self.np_random.normal()
-        return np.array([self.x * self.scale + self.shift], np.float32)
-
-    def outcome(self, action):
-        return float(action == (self.x > 0)), True
-
-
 class Masked(Toy):
     """Three steps. Action 2 would pay most but is never legal, and the last mask is all false."""
 
@@ -120,21 +102,6 @@ class Masked(Toy):
         return float(action), self.ends and self.t == 3
 
 
-class ObeysMask(gym.Wrapper):
-    """Fails on any action that the last info's mask forbids."""
-
-    def reset(self, **options):
-        obs, info = super().reset(**options)
-        self.legal = info["action_mask"]
-        return obs, info
-
-    def step(self, action):
-        assert self.legal[action], f"masked action {action}"
-        *outcome, info = super().step(action)
-        self.legal = info["action_mask"]
-        return *outcome, info
-
-
 class Casino(Toy):
     """Each of many actions pays noise with mean 0 and never ends, so every true value is 0."""
 
@@ -142,27 +109,3 @@ class Casino(Toy):
 
     def outcome(self, action):
         return float(self.np_random.normal(0, 3)), False
-
-
-class Faulty(Toy):
-    """Goes wrong in the named way at its 60th step, and leaves its process id in the folder."""
-
-    def __init__(self, fault=None):
-        self.fault, self.age = fault, 0
-        Path(f"{os.getpid()}.pid").touch()
-
-    def observe(self):
-        bad = self.fault == "observation" and self.age == 60
-        return np.array([np.nan if bad else 0], np.float32)
-
-    def outcome(self, action):
-        self.age += 1
-        if self.age == 60 and self.fault == "raise":
-            raise ValueError("the simulator broke")
-        if self.age == 60 and self.fault == "die":
-            os.kill(os.getpid(), signal.SIGKILL)
-        return np.inf if self.age == 60 and self.fault == "reward" else 1.0, False
-
-
-gym.register("Faulty-v0", Faulty, max_episode_steps=5, disable_env_checker=True)
-gym.register("Sign-v0", Sign, max_episode_steps=5)

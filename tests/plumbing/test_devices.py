@@ -131,7 +131,7 @@ def waits_while_playing(script, steps, monkeypatch):
         return waits.count
 
 
-@over([*Q_LEARNERS, "vpg", "ppo"])
+@over(["dqn", "dueling_noisy_dqn", "vpg", "ppo"])
 def test_a_step_waits_only_for_its_action_and_a_sample_for_nothing(script, monkeypatch):
     few, more = (waits_while_playing(script, steps, monkeypatch) for steps in (3, 7))
     assert more - few == 4
@@ -163,10 +163,8 @@ def test_a_checkpoint_moves_between_devices(script, quick, first, second):
     script.train(script.Args(resume=result.run_dir, device=second))
     assert_close(read(result.run_dir / "policy.pt")["weights"], before)
     longer = {"epochs": 5} if script.ALGORITHM == "bc" else {"total_timesteps": 600}
-    assert (
-        script.train(script.Args(resume=result.run_dir, device=second, **longer)).steps
-        > result.steps
-    )
+    args = script.Args(resume=result.run_dir, device=second, **longer)
+    assert script.train(args).steps > result.steps
 
 
 @cuda

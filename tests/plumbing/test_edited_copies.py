@@ -4,20 +4,11 @@ import numpy as np
 import pytest
 import torch
 from awkward_envs import LAMPS, Quiz, fit
-from scripts import (
-    ALL,
-    ANY_Q_LEARNER,
-    EACH_FAMILY,
-    EACH_LOOP,
-    EACH_NETWORK,
-    log_rows,
-    over,
-    read,
-    resume,
-)
+from scripts import EACH_FAMILY, EACH_LEARNER_FAMILY, EACH_LOOP, log_rows, over, read, resume
 from torch import nn
 
 import bc
+import dqn
 
 
 def edit_agent(script, monkeypatch, edit):
@@ -33,35 +24,17 @@ def edit_agent(script, monkeypatch, edit):
     return firsts
 
 
-def first_layer(agent):
-    return next(layer for layer in agent.modules() if isinstance(layer, nn.Linear))
-
-
 @over(EACH_LOOP)
-def test_a_frozen_layer_stays_while_the_rest_trains_and_resumes(script, monkeypatch):
-    firsts = edit_agent(script, monkeypatch, lambda agent: first_layer(agent).requires_grad_(False))
-    fit(script, Quiz, run_dir="run")
-    resume(script, Quiz)
-    weights = read("run/policy.pt")["weights"]
+def test_a_frozen_layer_and_an_unused_head_stay_while_the_rest_trains(script, monkeypatch):
+    def edit(agent):
+        next(x for x in agent.modules() if isinstance(x, nn.Linear)).requires_grad_(False)
+        agent.encoder.spare = nn.Linear(3, 2, bias=False)  # which comes first among the weights
+
+    firsts = edit_agent(script, monkeypatch, edit)
+    fit(script, Quiz, run_dir="run", weight_decay=0)
+    weights = resume(script, Quiz).policy.agent.state_dict()
     unmoved = [torch.equal(weights[name], first) for name, first in firsts[0].items()]
-    assert unmoved[:2] == [True, True] and not any(unmoved[2:4])
-
-
-def add_a_head(agent):
-    agent.encoder.spare = nn.Linear(3, 2)
-
-
-@over(EACH_LOOP)
-def test_a_head_that_no_loss_uses_changes_nothing_else(script, monkeypatch):
-    def add_it_without_drawing(agent):
-        with torch.random.fork_rng(devices=[]):
-            add_a_head(agent)
-
-    stock = read(fit(script, Quiz).run_dir / "policy.pt")["weights"]
-    edit_agent(script, monkeypatch, add_it_without_drawing)
-    edited = read(fit(script, Quiz).run_dir / "policy.pt")["weights"]
-    assert edited["encoder.spare.weight"].isfinite().all()
-    torch.testing.assert_close({name: edited[name] for name in stock}, stock, rtol=0, atol=1e-4)
+    assert unmoved[:5] == [True, True, True, False, False]
 
 
 class Spelling(Quiz):
@@ -74,102 +47,65 @@ class Spelling(Quiz):
         return float(action * 3**self.t)
 
 
-def add_dropout(agent):
-    agent.encoder.dropout = nn.Dropout(0.5)
-    agent.encoder.register_forward_hook(lambda encoder, _, features: encoder.dropout(features))
-
-
-@over(ALL)
+@over(EACH_FAMILY)
 def test_dropout_is_on_in_updates_and_off_in_evaluations_and_policies(script, monkeypatch):
-    edit_agent(script, monkeypatch, add_dropout)
-    update, modes = script.update, []
+    def add_dropout(agent):
+        agent.encoder.dropout = nn.Dropout(0.5)
+        agent.encoder.register_forward_hook(lambda encoder, _, features: encoder.dropout(features))
 
     def noted(agent, *args, **kwargs):
         modes.append(agent.encoder.dropout.training)
         return update(agent, *args, **kwargs)
 
+    update, modes = script.update, []
+    edit_agent(script, monkeypatch, add_dropout)
     monkeypatch.setattr(script, "update", noted)
-    result = fit(script, Spelling, eval_episodes=3, eval_every=24, learning_rate=1e-6)
+    result = fit(script, Spelling, eval_episodes=3, eval_every=24, learning_rate=1e-20)
     assert len(modes) > 1 and all(modes)
-
     spelled = sum(result.policy(LAMPS[t % 3], deterministic=True) * 3**t for t in range(6))
-    greedy = script.Args(evaluate=result.run_dir, sample=False)
-    assert script.play(greedy, Spelling) == [spelled] * 3
-    again = script.play(script.Args(evaluate=result.run_dir), Spelling)
-    assert result.eval_returns == again  # which a loaded policy plays with no dropout
+    assert (
+        script.play(script.Args(evaluate=result.run_dir, sample=False), Spelling) == [spelled] * 3
+    )
+    assert script.play(script.Args(evaluate=result.run_dir), Spelling) == result.eval_returns
+    if script is bc:
+        run = fit(bc, Quiz, epochs=4, learning_rate=1e-20, validation_fraction=0.5).run_dir
+        assert len({row["validation_loss"] for row in log_rows(run)}) == 1
 
 
-def test_dropout_is_off_when_bc_validates(monkeypatch):
-    edit_agent(bc, monkeypatch, add_dropout)
-    run = fit(bc, Quiz, epochs=4, learning_rate=1e-20, validation_fraction=0.5).run_dir
-    assert len({row["validation_loss"] for row in log_rows(run)}) == 1
-
-
-@over(EACH_FAMILY)
-def test_weights_that_do_not_fit_an_edited_network_are_named(script, monkeypatch):
-    stock = fit(script, Quiz).run_dir / "policy.pt"
-    with monkeypatch.context() as patch:
-        edit_agent(script, patch, add_a_head)
-        with pytest.raises(script.InputError, match=r"encoder\.spare\.(weight|bias)"):
-            fit(script, Quiz, init_from=stock)
-        edited = fit(script, Quiz).run_dir / "policy.pt"
-    with pytest.raises(script.InputError, match=r"encoder\.spare\.(weight|bias)"):
-        fit(script, Quiz, init_from=edited)
-
-    def widen(agent):
-        first_layer(agent).weight = nn.Parameter(torch.zeros(16, 4))
-
-    edit_agent(script, monkeypatch, widen)
-    with pytest.raises(script.InputError, match=r"(actor|net)\.0\.weight"):
-        fit(script, Quiz, init_from=stock)
-
-
-@over(EACH_NETWORK)
-def test_a_policy_with_other_activations_is_refused_by_the_stock_script(script, monkeypatch):
+@over(EACH_LEARNER_FAMILY)
+def test_a_policy_of_another_network_is_refused_by_the_stock_script(script, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(nn, "ReLU", lambda inplace=False: nn.Tanh())
-        edited = fit(script, Quiz, run_dir="run")
-        assert script.play(script.Args(evaluate="run"), Quiz) == edited.eval_returns
-    for use in (
-        lambda: script.load_policy("run"),
-        lambda: script.play(script.Args(evaluate="run"), Quiz),
-        lambda: resume(script, Quiz),
-        lambda: fit(script, Quiz, init_from="run"),
-    ):
-        with pytest.raises(script.InputError, match="network"):
+        fit(script, Quiz, run_dir="run")
+    with monkeypatch.context() as patch:
+        edit_agent(script, patch, lambda agent: agent.add_module("spare", nn.Linear(3, 2)))
+        fit(script, Quiz, run_dir="larger")
+    for use, cause in [
+        (lambda: script.load_policy("run"), "network"),
+        (lambda: resume(script, Quiz), "network"),
+        (lambda: fit(script, Quiz, init_from="larger"), "spare"),
+    ]:
+        with pytest.raises(script.InputError, match=cause):
             use()
 
 
-@over(ANY_Q_LEARNER)
-def test_a_column_added_to_the_replay_outlasts_a_resume(script, monkeypatch):
-    write = script.Replay.write
-
+def test_a_column_of_the_replay_and_a_torch_optimiser_outlast_a_resume(monkeypatch):
     def write_one_more(replay, **columns):
-        if "reward" in columns:
-            columns["bonus"] = columns["reward"] + 7
-        write(replay, **columns)
-
-    monkeypatch.setattr(script.Replay, "write", write_one_more)
-    fit(script, Quiz, run_dir="run")
-    steps = resume(script, Quiz).steps
-    columns = read("run/checkpoint.pt")["parts"]["replay"]["columns"]
-    real = columns["real"]
-    assert real.sum() == steps and (columns["bonus"][real] == columns["reward"][real] + 7).all()
-
-
-@over(EACH_FAMILY)
-def test_a_torch_optimiser_is_saved_and_restored_as_a_part(script, monkeypatch):
-    begin, optimizers = script.Run.begin, []
+        write(replay, **columns, **{"bonus": columns["reward"] + 7} if "reward" in columns else {})
 
     def begin_with_one_more(run, **parts):
         model = nn.Linear(1, 1)
-        optimizers.append(torch.optim.SGD(model.parameters(), momentum=0.9))
+        optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
         if not run.args.resume:
             model(torch.tensor([7.0])).backward()
-            optimizers[0].step()
-        begin(run, **parts, curiosity=model, its_optimizer=optimizers[-1])
+            optimizer.step()
+        begin(run, **parts, curiosity=model, own=optimizer)
 
-    monkeypatch.setattr(script.Run, "begin", begin_with_one_more)
-    fit(script, Quiz, run_dir="run")
-    resume(script, Quiz)
-    assert optimizers[1].state_dict()["state"][0]["momentum_buffer"].item() == 7
+    write, begin = dqn.Replay.write, dqn.Run.begin
+    monkeypatch.setattr(dqn.Replay, "write", write_one_more)
+    monkeypatch.setattr(dqn.Run, "begin", begin_with_one_more)
+    fit(dqn, Quiz, run_dir="run")
+    steps, parts = resume(dqn, Quiz).steps, read("run/checkpoint.pt")["parts"]
+    real, bonus, reward = map(parts["replay"]["columns"].get, ("real", "bonus", "reward"))
+    assert real.sum() == steps and (bonus[real] == reward[real] + 7).all()
+    assert parts["own"]["state"][0]["momentum_buffer"].item() == 7

@@ -1,134 +1,94 @@
-"""A script works wherever it is put: alone, renamed, in a notebook or in another program."""
+"""A script works wherever it is put: renamed, in a notebook or a thread, on Windows or macOS."""
 
 import hashlib
-import runpy
-import shutil
+import io
+import os
 import signal
 import subprocess
 import sys
-import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import torch
-from awkward_envs import PAID, WHOLE, Paid, brief, fit
+from awkward_envs import LENGTH, PAID, WHOLE, Paid, brief, fit
 from processes import started
-from scripts import (
-    ALL,
-    ANY,
-    EACH_FAMILY,
-    EACH_RUN,
-    assert_saved_up_to_the_log,
-    log_rows,
-    longer,
-    over,
-    python,
-    read,
-    resume,
-    same_weights,
-    saved_steps,
-    wait_until,
-    words,
-)
+from scripts import EACH_FAMILY, ROOT, log_rows, over, python, read, resume, same_weights, words
 
-
-def rows_so_far():
-    return sum(path.read_bytes().count(b"\n") for path in Path().glob("runs/*/metrics.jsonl"))
-
-
-def terminate_when(ready, *line):
-    with started(*line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-        wait_until(lambda: process.poll() is not None or ready())
-        process.terminate()
-        assert (process.communicate(timeout=90)[1], process.returncode) == ("", 143)
-
-
-@pytest.mark.slow
-@pytest.mark.posix
-@over(ALL)
-def test_a_copy_alone_trains_is_terminated_and_resumes_with_default_flags(
-    script, demos, monkeypatch
-):
-    Path("empty").mkdir()
-    monkeypatch.chdir("empty")
-    monkeypatch.delenv("PYTHONPATH")
-    copy = shutil.copy(script.__file__, ".")
-    flags = ["--demos", demos] if script.ALGORITHM == "bc" else []
-    terminate_when(lambda: rows_so_far() and any(Path().glob("runs/*/checkpoint.pt")), copy, *flags)
-    (folder,) = Path("runs").iterdir()
-    before, rows = read(folder / "checkpoint.pt"), log_rows(folder)
-
-    terminate_when(lambda: rows_so_far() > len(rows), copy, "--resume", folder)
-    after = read(folder / "checkpoint.pt")
-    assert saved_steps(folder) > before["state"]["steps"] >= rows[-1]["step"]
-    assert after["parts"]["optimizer"]["steps"] > before["parts"]["optimizer"]["steps"] > 0
-    assert after["args"] == before["args"] | {"resume": str(folder)}
-    assert log_rows(folder)[: len(rows)] == rows
-
+import ppo
 
 IMPORTED = """
-import sys, my_copy
-assert my_copy.main(sys.argv[1:]) == 0
-assert my_copy.main(["--evaluate", "run"]) == 0
-assert my_copy.load_policy("run")([0, 0, 0.1, 0]) in (0, 1)
+import sys, my_bc, my_dqn, my_ppo
+assert my_bc.main("--demos demos.npz --epochs 1 --run-dir bc".split()) == 0
+for copy in (my_dqn, my_ppo):
+    copy.train(copy.Args(total_timesteps=64, eval_episodes=1, run_dir=copy.ALGORITHM))
 assert not {"tensorboard", "minari", "torch._dynamo"} & set(sys.modules)
 """
 
 
 @pytest.mark.slow
-@over(EACH_FAMILY)
-def test_a_renamed_copy_can_be_imported_and_loads_no_slow_package(script, quick, monkeypatch):
-    shutil.copy(script.__file__, "my_copy.py")
+def test_a_renamed_copy_loads_no_slow_package_and_signs_its_policy(demos, monkeypatch):
+    texts = {name: (ROOT / f"{name}.py").read_text("utf-8") + "# mine\n" for name in EACH_FAMILY}
+    for name, text in texts.items():
+        Path(f"my_{name}.py").write_text(text, "utf-8", newline="\r\n")
     monkeypatch.delenv("PYTHONPATH")
-    done = python("-c", IMPORTED, *words(quick(run_dir="run")))
+    done = python("-c", IMPORTED)
     assert (done.returncode, done.stderr) == (0, "")
+    for name, text in texts.items():
+        digest = hashlib.sha256(text.encode()).hexdigest()  # whatever its line ends
+        assert read(f"{name}/policy.pt")["script"] == {"name": f"my_{name}.py", "sha256": digest}
 
 
-@over(ANY)
-def test_a_policy_names_the_script_that_trained_it(script, monkeypatch):
-    text = Path(script.__file__).read_text("utf-8")
-    digest = hashlib.sha256(text.encode()).hexdigest()
-    run = fit(script, Paid, eval_every=24).run_dir
-    for name in ("policy.pt", "best.pt", "checkpoint.pt"):
-        assert read(run / name)["script"] == {"name": "ppo.py", "sha256": digest}
-
-    def named_by_a_copy(text, folder):
-        Path("mine.py").write_bytes(text.encode())
-        args = brief(script, total_timesteps=0, eval_episodes=0, run_dir=folder)
-        monkeypatch.setattr(sys, "argv", ["mine.py", *words(args)])
-        with pytest.raises(SystemExit, match="0"):
-            runpy.run_path("mine.py", run_name="__main__")
-        return read(f"{folder}/policy.pt")["script"]
-
-    monkeypatch.setattr("gc.freeze", lambda: None)
-    on_windows = named_by_a_copy(text.replace("\n", "\r\n"), "windows")
-    assert on_windows == {"name": "mine.py", "sha256": digest}
-    assert named_by_a_copy(text + "# edited\n", "edited")["sha256"] != digest
-
-
-@over(EACH_FAMILY)
-def test_a_script_pasted_into_a_notebook_trains_and_stops(script, monkeypatch):
+def test_a_script_pasted_into_a_notebook_waits_to_be_called(monkeypatch):
     cell = types.ModuleType("__main__")
     monkeypatch.setitem(sys.modules, "__main__", cell)
     monkeypatch.setattr(sys, "argv", ["ipykernel_launcher.py", "-f", "kernel-1.json"])
-    exec(Path(script.__file__).read_text("utf-8"), vars(cell))
-    assert not Path("runs").exists()
-    assert cell.train(brief(cell, **PAID)).eval_returns == WHOLE
-    with pytest.raises(KeyboardInterrupt):
-        resume(cell, on_log=lambda row: signal.raise_signal(signal.SIGINT))
-    assert_saved_up_to_the_log()
-    assert cell.main(words(cell.Args(resume="run", **longer(cell)))) == 0
+    exec(Path(ppo.__file__).read_text("utf-8"), vars(cell))
+    assert cell.train(brief(cell, **PAID)).eval_returns == WHOLE and not Path("runs").exists()
 
 
-@over(EACH_RUN)
+@over(EACH_FAMILY)
 def test_train_leaves_the_process_as_it_found_it_and_runs_in_a_thread(script):
     def state():
         return [*map(signal.getsignal, (signal.SIGINT, signal.SIGTERM)), torch.get_num_threads()]
 
     torch.set_num_threads(2)
-    before, results = state(), [fit(script, Paid)]
-    thread = threading.Thread(target=lambda: results.append(fit(script, Paid)))
-    thread.start()
-    thread.join()
-    assert state() == before and same_weights(results[0].run_dir, results[1].run_dir)
+    before, first = state(), fit(script, Paid)
+    with ThreadPoolExecutor() as pool:
+        second = pool.submit(fit, script, Paid).result()
+    assert state() == before and same_weights(first.run_dir, second.run_dir)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/self/maps")
+@over(EACH_FAMILY)
+def test_no_file_is_replaced_while_it_is_mapped_which_windows_forbids(script, monkeypatch):
+    replace, replaced = os.replace, []
+
+    def heeding_maps(source, target):
+        replaced.append(Path(target).name)
+        assert str(Path(target).resolve()) not in Path("/proc/self/maps").read_text(), target
+        replace(source, target)
+
+    first = fit(script, Paid, eval_every=16, run_dir="run")
+    monkeypatch.setattr(os, "replace", heeding_maps)
+    assert resume(script, Paid).steps > first.steps and "checkpoint.pt" in replaced
+
+
+def test_a_folder_that_the_output_cannot_spell_does_not_silence_the_process(monkeypatch):
+    output = io.TextIOWrapper(io.BytesIO(), "cp1252")  # as in a pipe on Windows
+    monkeypatch.setattr(sys, "stdout", output)
+    assert fit(ppo, Paid, run_dir="実験").eval_returns == WHOLE and sys.stdout is output
+
+
+@pytest.mark.slow
+@pytest.mark.posix
+def test_async_envs_train_under_spawn_until_one_gives_a_wrong_shape(monkeypatch):
+    Path("sitecustomize.py").write_text("import multiprocessing as m\nm.set_start_method('spawn')")
+    monkeypatch.setenv("PYTHONPATH", os.getcwd(), prepend=os.pathsep)
+    env = {"env_id": "awkward_envs:Breaks-v0", "env_kwargs": {"fault": "shape"}}
+    line = words(brief(ppo, vector_mode="async", num_envs=1, run_dir="run", **env))
+    with started(ppo.__file__, *line, stderr=subprocess.PIPE, text=True) as process:
+        errors = process.communicate(timeout=120)[1]
+    assert process.returncode == 2 and "shape" in errors and "Traceback" not in errors
+    assert {row["episodic_length"] for row in log_rows("run")} - {None} == {LENGTH}

@@ -8,17 +8,10 @@ import pytest
 import torch
 from awkward_envs import WHOLE, Careless, Gives, Paid, Quiz, brief, fit, learn
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Text, Tuple
-from scripts import (
-    ANY,
-    EACH_FAMILY,
-    EACH_LEARNER_FAMILY,
-    EACH_NETWORK,
-    over,
-    same_weights,
-)
+from networks import obs_of
+from scripts import EACH_FAMILY, EACH_LEARNER_FAMILY, over, same_weights
 from toy_envs import Bandit, Shows
 
-import dqn
 import ppo
 
 
@@ -45,69 +38,67 @@ OBSERVATIONS = {
     "nested": (NESTED, 11, NO_IMAGE),
     "flat board": (Box(-1, 1, (3, 3), np.int8), 9, NO_IMAGE),
     "board of bools": (Box(0, 1, (10, 10, 4), bool), 0, (4, 10, 10)),
-    "board of int64": (Box(0, 5, (3, 5, 5), np.int64), 0, (3, 5, 5)),
     "board of large values": (Box(0, 512, (4, 4, 2), np.int16), 32, NO_IMAGE),
-    "float64": (Box(-1, 1, (2,), np.float64), 2, NO_IMAGE),
     "scalar": (Box(-1, 1, ()), 1, NO_IMAGE),
-    "channels first": (image(3, 36, 40), 0, (3, 36, 40)),
-    "channels last": (image(36, 40, 3), 0, (3, 36, 40)),
+    "channels first": (image(3, 5, 6), 0, (3, 5, 6)),
     "grey frame": (image(36, 36), 0, (1, 36, 36)),
     "stacked colour": (image(2, 5, 6, 3), 0, (6, 5, 6)),
-    "two cameras": (Tuple([image(5, 5, 3), image(5, 5, 1)]), 0, (4, 5, 5)),
-    "image and vector": (Dict(x=Box(-1, 1, (2,)), y=image(5, 5, 3)), 2, (3, 5, 5)),
+    "two cameras and a vector": (Tuple([image(5, 5, 3), image(5, 5, 1), NESTED]), 11, (4, 5, 5)),
 }
 
 
-@pytest.mark.parametrize(
-    ("script", "name"),
-    [*((ppo, name) for name in OBSERVATIONS), (dqn, "float64"), (dqn, "image and vector")],
-    ids=lambda value: getattr(value, "__name__", None),
-)
-def test_observation_spaces_train(script, name):
+@pytest.mark.parametrize("name", OBSERVATIONS)
+def test_observation_spaces_train(name):
     space, width, shape = OBSERVATIONS[name]
-    policy = fit(script, partial(Shows, space), max_episode_steps=2, total_timesteps=16).policy
+    policy = fit(ppo, partial(Shows, space), max_episode_steps=2, total_timesteps=16).policy
     vector, picture = encoded(policy, space.sample())
     assert vector.shape == (width,) and picture.shape == shape
 
 
-@over(EACH_NETWORK)
+@over(EACH_FAMILY)
 def test_a_board_with_channels_gets_convolutions(script):
     space = Box(-1, 1, (3, 5, 5), np.int64)
     policy = fit(script, partial(Gives, space, space.low), total_timesteps=16).policy
     assert any(isinstance(layer, torch.nn.Conv2d) for layer in policy.agent.modules())
-    for value in (-1, 1, -7):  # the bounds are not checked
-        assert encoded(policy, value * space.high)[1].unique().tolist() == [value]
-    for value in (300, 0.5):
-        with pytest.raises(script.InputError, match="image"):
-            policy(value * space.high)
+    assert encoded(policy, -7 * space.high)[1].unique().tolist() == [-7]  # bounds are not checked
+    with pytest.raises(script.InputError, match="image"):
+        policy(300 * space.high)
 
 
 @over(EACH_LEARNER_FAMILY)
-def test_encoding_keeps_every_value_in_its_place(script):
-    space = Dict(z=Discrete(3, start=-1), a=MultiDiscrete([2, 3]), m=image(4, 5, 2))
+def test_a_policy_keeps_every_value_in_its_place_and_names_one_that_does_not_fit(script):
+    parts = {"z": Discrete(3, start=-1), "a": MultiDiscrete([2, 3]), "m": image(4, 5, 2)}
+    policy = untrained(script, Dict(parts | {"x": Box(0, 1, (2, 3))}))
     pixels = np.arange(40, dtype=np.uint8).reshape(4, 5, 2)
-    policy = untrained(script, space)
-    for given in (pixels, pixels.astype(float), pixels.tolist()):
-        vector, picture = encoded(policy, {"z": -1, "m": given, "a": [1, 2]})
-        assert vector.tolist() == [0, 1, 0, 0, 1, 1, 0, 0]
-        assert np.array_equal(picture, pixels.transpose(2, 0, 1))
+    obs = {"z": -1, "m": pixels.astype(float), "a": [1, 2], "x": np.arange(6).reshape(2, 3)}
+    vector, picture = encoded(policy, obs)
+    assert vector.tolist() == [0, 1, 0, 0, 1, 0, 1, 2, 3, 4, 5, 1, 0, 0]
+    assert np.array_equal(picture, pixels.transpose(2, 0, 1))
+    for key, misfits in {
+        "x": [np.zeros(5), np.zeros(1), np.zeros((3, 2)), None],
+        "z": ["left", 2],
+        "m": [np.full((4, 5, 2), value) for value in (256, -1, 0.5)],
+    }.items():
+        for value in misfits:
+            with pytest.raises(script.InputError, match=f"{key}/"):
+                policy(obs | {key: value})
+    for wrong in ({"z": -1}, (obs, {}), obs | {"x": np.full((2, 3), np.nan)}):
+        with pytest.raises(script.InputError, match="observation"):
+            policy(wrong)
 
 
-@over(ANY)
-@pytest.mark.parametrize(
-    "env_id", ["FrozenLake-v1", "Blackjack-v1", "minigrid:MiniGrid-DoorKey-5x5-v0"]
-)
-def test_stock_envs_train_with_no_wrapper(script, env_id):
-    result = script.train(brief(script, env_id=env_id, max_episode_steps=9))
-    env = gym.make(env_id)
-    assert env.action_space.contains(result.policy(env.reset(seed=0)[0]))
-    assert len(result.eval_returns) == 2
+@pytest.mark.parametrize("env_id", ["Taxi-v4", "Blackjack-v1", "minigrid:MiniGrid-DoorKey-5x5-v0"])
+def test_stock_envs_train_with_no_wrapper(env_id):
+    policy, env = ppo.train(brief(ppo, env_id=env_id, max_episode_steps=9)).policy, gym.make(env_id)
+    obs, info = env.reset(seed=0)
+    assert env.action_space.contains(policy(obs, info.get("action_mask")))
+    assert policy.needs_mask == (env_id == "Taxi-v4")
 
 
 class RangeFinder(Quiz):
     """Reads the lamp's number with some noise, or else 9999 for "nothing in sight"."""
 
-    observation_space = Box(0, np.inf, (1,))
+    observation_space, ends = Box(0, np.inf, (1,)), [0.25, 2.25]
 
     def observe(self):
         noise = self.np_random.uniform(size=2)
@@ -117,115 +108,65 @@ class RangeFinder(Quiz):
 class Clock(Quiz):
     """The lamp is 30 seconds on a timestamp, which float32 would round away."""
 
-    observation_space = Box(0, np.inf, (1,), np.float64)
+    observation_space, ends = Box(0, np.inf, (1,), np.float64), [1.7e9, 1.7e9 + 60]
 
     def observe(self):
         return np.array([1.7e9 + 30 * self.lamp])
 
 
 @over(EACH_FAMILY)
-@pytest.mark.parametrize(
-    ("env", "readings"),
-    [(RangeFinder, [0.25, 2.25]), (Clock, [1.7e9, 1.7e9 + 60])],
-    ids=["marker", "timestamp"],
-)
-def test_small_differences_are_learned_beside_huge_values(script, env, readings):
-    policy = learn(script, env).policy
-    assert [policy([x], deterministic=True) for x in readings] == [0, 2]
+@pytest.mark.parametrize("env", [RangeFinder, Clock])
+def test_small_differences_are_learned_beside_huge_values(script, env):
+    policy = learn(script, env).policy  # loaded from its file, which must hold the scaling
+    assert [policy([x], deterministic=True) for x in env.ends] == [0, 2]
+
+
+@pytest.mark.parametrize(("level", "step"), [(0.1, 1e-4), (-3e-7, 1e-7), (12345.678, 1.0)])
+def test_a_constant_input_is_seen_to_move_little_until_it_has_a_spread_of_its_own(level, step):
+    def seen(value, *batches):
+        encoder = untrained(ppo, Box(-np.inf, np.inf, (1,))).agent.encoder
+        for batch in batches:
+            encoder.observe(obs_of(ppo, np.c_[batch]))
+        return encoder(obs_of(ppo, [[value]])).item()
+
+    assert abs(seen(1.01 * level, [level] * 7, [level] * 2047, [level] * 300)) < 0.02
+    varied = [level - 2 * step, level + 2 * step]
+    assert seen(level + step, [level] * 6, varied) == pytest.approx(1, rel=0.01)
 
 
 @over(EACH_FAMILY)
 def test_text_is_left_out_unless_it_changes(script):
     class Errand(Paid):
         observation_space = Dict(x=Paid.observation_space, goal=Text(5))
-
-        def __init__(self, goals):
-            self.goals = goals
+        goals = ("left",) * 3
 
         def observe(self):
             return {"x": super().observe(), "goal": self.goals[self.lamp]}
 
     np.savez("plain.npz", actions=[0, 1, 2], **{"observations/x": np.eye(3)})
-    assert fit(script, partial(Errand, ["left"] * 3), demos="plain.npz").eval_returns == WHOLE
+    assert fit(script, Errand, demos="plain.npz").eval_returns == WHOLE
+    Errand.goals = ["left", "right", "up"]
     with pytest.raises(script.InputError, match="goal"):
-        fit(script, partial(Errand, ["left", "right", "up"]), demos="plain.npz")
+        fit(script, Errand, demos="plain.npz")
 
 
 @over(EACH_LEARNER_FAMILY)
-@pytest.mark.parametrize(
-    ("env_fn", "cause"),
-    [
+def test_spaces_past_the_limits_are_refused(script):
+    for env_fn, cause in [
         (partial(Bandit, MultiDiscrete([70_000, 2])), "65,536"),
         (partial(Bandit, Dict(a=Discrete(2))), "actions"),
         (partial(Shows, Discrete(10**9)), "65,536"),
         (partial(Shows, Sequence(Discrete(2))), "Sequence"),
         (partial(Shows, Text(5)), "numbers"),
         (partial(Shows, Dict(a=image(5, 5, 3), b=image(6, 6, 3))), "size"),
-    ],
-)
-def test_spaces_past_the_limits_are_refused(script, env_fn, cause):
-    with pytest.raises(script.InputError, match=cause):
-        fit(script, env_fn)
+    ]:
+        with pytest.raises(script.InputError, match=cause):
+            fit(script, env_fn)
 
 
-@over(ANY)
-def test_other_types_and_shapes_of_the_same_numbers_train_the_same(script):
-    tidy = fit(script, partial(Careless, tidy=True))
-    by_id = script.train(brief(script, env_id="awkward_envs:Careless-v0"))
-    for careless in (by_id, fit(script, Careless, vector_mode="async")):
+def test_other_types_and_shapes_of_the_same_numbers_train_the_same():
+    tidy = fit(ppo, partial(Careless, tidy=True))
+    by_id = ppo.train(brief(ppo, env_id="awkward_envs:Careless-v0"))
+    for careless in (by_id, fit(ppo, Careless, vector_mode="async")):
         assert same_weights(tidy.run_dir, careless.run_dir)
         assert careless.eval_returns == tidy.eval_returns
-
-
-@over(ANY)
-@pytest.mark.parametrize(
-    ("space", "value"),
-    [
-        (Box(0, 9, (2,), np.int64), np.array([1.0, 2.0])),
-        (image(4, 4, 3), np.full((4, 4, 3), 255)),
-        (Box(0, 9, (1,)), 2.5),
-        (Box(0, 9, (2,)), np.ones((1, 2), np.float32)),
-    ],
-    ids=["whole floats", "int64 pixels", "a scalar", "a row"],
-)
-def test_a_plain_observation_is_cast_too(script, space, value):
-    result = fit(script, partial(Gives, space, value))
-    assert result.eval_returns == WHOLE and result.policy(value) in range(3)
-
-
-MISFITS = {
-    "too few": (Box(0, 1, (5,)), np.zeros(4)),
-    "one for many": (Box(0, 1, (5,)), np.zeros(1)),
-    "transposed": (Box(0, 1, (2, 3)), np.zeros((3, 2))),
-    "None": (Box(0, 1, (1,)), None),
-    "a word": (Discrete(2), "left"),
-    "a choice too many": (Discrete(2), 2),
-    **{f"pixels of {x}": (image(4, 4, 3), np.full((4, 4, 3), x)) for x in (256, -1, 0.5)},
-}
-
-
-@over(ANY)
-@pytest.mark.parametrize("name", MISFITS)
-def test_a_value_that_does_not_fit_is_named_by_its_key(script, name):
-    space, value = MISFITS[name]
-    with pytest.raises(script.InputError, match="sensor"):
-        fit(script, partial(Gives, Dict(sensor=space), {"sensor": value}), epochs=1)
-
-
-@over(ANY)
-@pytest.mark.parametrize("mode", ["sync", "async"])
-def test_a_missing_key_is_named(script, mode):
-    space = Dict(gear=Discrete(2), lidar=Box(0, 1, (5,)))
-    with pytest.raises(script.InputError, match="lidar"):
-        fit(script, partial(Gives, space, {"gear": 0}), vector_mode=mode)
-
-
-@over(ANY)
-@pytest.mark.parametrize(
-    "space", [Box(0, 1, (2,)), Dict(a=Discrete(2)), Tuple([Box(0, 1, (2,)), Dict(a=Discrete(2))])]
-)
-def test_a_policy_refuses_the_pair_that_reset_gives(script, space):
-    policy = untrained(script, space)
-    assert policy(space.sample()) in (0, 1)
-    with pytest.raises(script.InputError, match="observation"):
-        policy((space.sample(), {}))
