@@ -1,6 +1,5 @@
 """Short ways to run the minimal scripts."""
 
-import json
 from dataclasses import fields
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium.spaces import Dict, Tuple
-from scripts import over, read
+from scripts import over, read, read_json
 
 
 def each(names):
@@ -60,7 +59,7 @@ def record(env_id, actions=None):
 
 
 def result(folder="run"):
-    return json.loads(Path(folder, "result.json").read_text())
+    return read_json(Path(folder, "result.json"))
 
 
 def same_weights(first, second):

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-import tyro
 from minimal_scripts import each, new_agent, result
 from scripts import LEARNERS, log_rows
 
@@ -24,7 +23,7 @@ def test_defaults_learn_cartpole(script):
 
 
 def test_a_clone_balances_the_pole(demos):
-    bc.train(tyro.cli(bc.Args, args=["--demos", demos, "--run-dir", "run", "--epochs", "60"]))
+    bc.train(bc.Args(demos=demos, run_dir="run", epochs=60, eval_episodes=3))
     losses = [row["loss"] for row in log_rows("run")]
     assert len(losses) == 60 and losses[-1] < losses[0] / 3
     assert result()["eval_return_mean"] >= 475 and result()["steps"] == 60 * 400

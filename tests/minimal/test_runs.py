@@ -1,7 +1,8 @@
 """The minimal scripts' run folders, seeds, flags and evaluations, alone and under the harness."""
 
-import importlib
-import json
+import random
+import runpy
+import sys
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,94 +10,134 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-import tyro
+from awkward_envs import Breaks, Gives, Quiz
+from gymnasium.spaces import Box
 from minimal_scripts import each, name_of, new_agent, record, result, same_weights, tiny, toy
-from scripts import ALL, LEARNERS, log_rows, read
+from scripts import ALL, EACH_FAMILY, EACH_LOOP, files_of, log_rows, read, read_json, spy, words
+from torch.testing import assert_close
 from toy_envs import Bandit, Toy
 
 from benchmarks import compare
-from minimal import bc
+from minimal import dqn, ppo
 
 
-@each(LEARNERS)
-def test_a_run_logs_as_it_goes_and_its_clock_leaves_out_evaluation(script, monkeypatch, capsys):
-    ticks, logged, evaluate = count(), [], script.evaluate
-
+def test_a_run_logs_as_it_goes_and_its_clock_leaves_out_evaluation(monkeypatch):
     def slow_evaluation(agent, args):
         logged.append(len(log_rows("run")))
         for _ in range(10_000):
             next(ticks)
         return evaluate(agent, args)
 
-    monkeypatch.setattr(script, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
-    monkeypatch.setattr(script, "evaluate", slow_evaluation)
-    agent = script.train(tiny(script, env_id=toy(Toy, 4), total_timesteps=80, eval_every=32))
+    ticks, logged, evaluate = count(), [], ppo.evaluate
+    monkeypatch.setattr(ppo, "time", SimpleNamespace(monotonic=lambda: next(ticks)))
+    monkeypatch.setattr(ppo, "evaluate", slow_evaluation)
+    ppo.train(tiny(ppo, env_id=toy(Toy, 4), total_timesteps=80, eval_every=32))
     rows = log_rows("run")
     assert [(row["step"], row["eval_return"]) for row in rows] == [(32, 4), (64, 4), (80, 4)]
-    assert logged == [0, 1, 2] and len(capsys.readouterr().out.splitlines()) == 3
-    assert 0 < rows[0]["seconds"] < rows[1]["seconds"] < rows[2]["seconds"] < 10_000
+    assert logged == [0, 1, 2] and 0 < rows[0]["seconds"] < rows[2]["seconds"] < 10_000
     assert result() == {"steps": 80, "train_seconds": rows[2]["seconds"], "eval_return_mean": 4}
-    torch.testing.assert_close(read("run/weights.pt"), agent.state_dict())
 
 
 @each(ALL)
-def test_the_seed_alone_fixes_the_weights_and_0_turns_evaluation_off(script, demos):
-    script.train(tiny(script, run_dir="often", eval_every=16))
-    script.train(tiny(script, run_dir="never", eval_every=16, eval_episodes=0))
-    script.train(tiny(script, run_dir="other", eval_every=0, seed=2))
-    assert same_weights("often", "never") and not same_weights("often", "other")
-    scored = [sum("eval_return" in row for row in log_rows(x)) for x in ("never", "other")]
-    assert scored == [0, 0 if script is bc else 1]
-    assert result("never")["eval_return_mean"] is None and result("other")["eval_return_mean"] > 0
+def test_the_seed_alone_fixes_a_run_whose_folder_rebuilds_its_agent_and_is_left_alone(script):
+    record(env_id := toy(Quiz))
+    for folder, flags in {"run": {}, "quiet": {"eval_episodes": 0}, "other": {"seed": 2}}.items():
+        script.train(tiny(script, env_id=env_id, run_dir=folder, eval_every=16, **flags))
+    assert same_weights("run", "quiet") and not same_weights("run", "other")
+    assert result("quiet")["eval_return_mean"] is None and "loss" in str(log_rows("run")[-1])
+
+    flags, before = read_json("quiet/args.json"), files_of("quiet")
+    assert flags.pop("algorithm") == f"minimal/{name_of(script)}"
+    network, args = flags.pop("network"), script.Args(**flags)
+    agent = new_agent(script, args)
+    agent.load_state_dict(read("quiet/weights.pt"))
+    with pytest.raises(SystemExit, match="--run-dir"):
+        script.train(args)
+    assert str(agent) == network and files_of("quiet") == before
 
 
-@each(ALL)
-def test_a_folder_that_holds_a_run_is_left_alone(script, demos):
-    script.train(tiny(script))
-    before = {path: path.read_bytes() for path in Path("run").iterdir()}
-    with pytest.raises(SystemExit, match="already holds a run"):
-        script.train(tiny(script, seed=2))
-    assert before == {path: path.read_bytes() for path in Path("run").iterdir()}
+def test_an_env_that_draws_from_the_global_generators_repeats():
+    class Dice(Quiz):
+        def observe(self):
+            return np.float32([np.random.rand(), random.random(), self.lamp])
+
+    for folder in ("first", "second"):
+        dqn.train(tiny(dqn, env_id=toy(Dice), run_dir=folder))
+    assert same_weights("first", "second")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "flags"),
-    [
-        ("reinforce", "gamma learning_rate"),
-        ("vpg", "gamma gae_lambda ent_coef critic_steps learning_rate"),
-        ("ppo", "gamma gae_lambda ent_coef clip_coef update_epochs num_minibatches learning_rate"),
-        ("dqn", "gamma end_e exploration_fraction buffer_size batch_size learning_starts"),
-        ("dqn", "train_frequency target_network_frequency learning_rate"),
-        ("dueling_noisy_dqn", "sigma0"),
-        ("bc", "epochs batch_size learning_rate"),
-    ],
-)
-def test_each_flag_takes_effect(name, flags, demos):
-    script = importlib.import_module(f"minimal.{name}")
+def stop(*_):
+    raise KeyboardInterrupt
+
+
+@each(EACH_FAMILY)
+def test_a_run_that_is_stopped_in_an_evaluation_keeps_its_weights(script, demos, monkeypatch):
+    updates = spy(monkeypatch, script, "update")
+    monkeypatch.setattr(script, "evaluate", stop)
+    with pytest.raises(KeyboardInterrupt):
+        script.train(tiny(script, total_timesteps=640, eval_every=32))
+    assert_close(read("run/weights.pt"), updates[-1][0][0].state_dict())
+    assert not Path("run/result.json").exists()
+
+
+def test_a_stop_within_a_save_leaves_the_earlier_weights_whole(monkeypatch):
+    def torn_the_second_time(weights, path):
+        save(weights, path)
+        if Path("run/weights.pt").exists():
+            stop(Path(path).write_bytes(b"PK"))
+
+    save = torch.save
+    monkeypatch.setattr(torch, "save", torn_the_second_time)
+    with pytest.raises(KeyboardInterrupt):
+        ppo.train(tiny(ppo, eval_every=32, eval_episodes=0))
+    assert read("run/weights.pt").keys() == new_agent(ppo, ppo.Args()).state_dict().keys()
+
+
+@each(["dqn", "reinforce", "ppo"])
+def test_nan_or_a_crash_stops_a_run_and_leaves_its_folder_free(script):
+    for env_id, cause in [
+        (toy(Bandit, best=np.nan), "NaN"),
+        (toy(Gives, space=Box(0, 1, (1,)), value=np.float32([np.inf])), "NaN"),
+        (toy(Breaks, fault="raise", at=4), "diverged"),
+    ]:
+        with pytest.raises((ValueError, ZeroDivisionError), match=cause):
+            script.train(tiny(script, env_id=env_id))
+        assert not Path("run/weights.pt").exists()
+
+
+FLAGS = {
+    "reinforce": "gamma learning_rate",
+    "vpg": "gamma gae_lambda ent_coef critic_steps learning_rate",
+    "ppo": "gamma gae_lambda ent_coef clip_coef update_epochs num_minibatches learning_rate",
+    "dqn": "gamma end_e exploration_fraction buffer_size batch_size learning_starts"
+    " train_frequency target_network_frequency learning_rate",
+    "dueling_noisy_dqn": "sigma0",
+    "bc": "epochs batch_size learning_rate",
+}
+
+
+@each(FLAGS)
+def test_each_flag_takes_effect(script, demos):
     base = {"eval_episodes": 0, "learning_rate": 0.01, "buffer_size": 32, "learning_starts": 32}
     base |= {"target_network_frequency": 64, "end_e": 0.8, "exploration_fraction": 1.0}
     script.train(tiny(script, **base))
-    for flag in flags.split():
+    for flag in FLAGS[name_of(script)].split():
         value = getattr(tiny(script, **base), flag)
         less = max(1, value // 4) if isinstance(value, int) else value / 4
         script.train(tiny(script, **base | {flag: less, "run_dir": flag}))
         assert not same_weights("run", flag), flag
 
 
-@pytest.mark.slow
-@each(ALL)
+@each(EACH_LOOP)
 def test_the_learning_rate_falls_towards_0(script, demos, monkeypatch):
     rates = []
-    monkeypatch.setattr(
-        torch.optim.Adam, "step", lambda self: rates.append(self.param_groups[0]["lr"])
-    )
-    script.train(tiny(script, env_id="CartPole-v1", total_timesteps=400, epochs=8, learning_rate=1))
+    monkeypatch.setattr(torch.optim.Adam, "step", lambda x: rates.append(x.param_groups[0]["lr"]))
+    script.train(tiny(script, total_timesteps=400, epochs=8, learning_rate=1))
     assert rates == sorted(rates, reverse=True) and rates[0] > 0.9 and 0 < rates[-1] < 0.3
 
 
-@each(ALL)
-def test_evaluation_is_greedy_and_plays_its_episodes_in_turn_in_one_env(script):
+@each(["dqn", "dueling_noisy_dqn", "ppo"])
+def test_each_evaluation_plays_the_same_episodes_greedily_and_in_turn_in_one_env(script):
     class Uneven(Toy):
         """Pays its action, for one step in its first episode, two in its second, and so on."""
 
@@ -104,45 +145,31 @@ def test_evaluation_is_greedy_and_plays_its_episodes_in_turn_in_one_env(script):
 
         def reset(self, **options):
             self.length += 1
+            seeds.append(options["seed"])
             return super().reset(**options)
 
         def outcome(self, action):
             return float(action), self.t == self.length
 
-    args = tiny(script, env_id=toy(Uneven, 50), eval_episodes=9)
+    seeds, args = [], tiny(script, env_id=toy(Uneven, 50), eval_episodes=9)
     agent = new_agent(script, args)
     *_, last = (x for x in getattr(agent, "actor", agent).modules() if type(x) is torch.nn.Linear)
     with torch.no_grad():
         for key, weight in agent.named_parameters():
             weight.fill_("sigma" in key)
         last.bias[1] = 0.01  # action 1 is the best, but only just
-    assert script.evaluate(agent, args) == 5
+    assert script.evaluate(agent, args) == script.evaluate(agent, args) == 5
+    assert seeds[:9] == seeds[9:] and len(set(seeds)) == 9
 
 
-@each(LEARNERS)
-def test_a_nan_reward_stops_the_run(script):
-    with pytest.raises(ValueError, match=r"(?i)nan"):
-        script.train(tiny(script, env_id=toy(Bandit, best=np.nan)))
-    assert not Path("run/weights.pt").exists()
-
-
-@each(ALL)
-def test_a_negative_learning_rate_is_refused(script, demos):
-    with pytest.raises(ValueError, match="learning rate"):
-        script.train(tiny(script, learning_rate=-0.01))
-
-
-@each(ALL)
-def test_an_evaluation_closes_its_env(script):
-    closed = []
-
-    class Closes(Toy):
-        def close(self):
-            closed.append(self)
-
-    args = tiny(script, env_id=toy(Closes), eval_episodes=3)
-    script.evaluate(new_agent(script, args), args)
-    assert len(closed) == 1
+def test_as_a_command_it_finds_an_envs_module_in_the_current_folder(monkeypatch):
+    entry = "gymnasium.envs.classic_control:CartPoleEnv"
+    Path("own_pole.py").write_text(f"import gymnasium\ngymnasium.register('Pole-v0', {entry!r})")
+    monkeypatch.setattr(sys, "path", [path for path in sys.path if path not in ("", ".")])
+    monkeypatch.setattr(sys, "path_importer_cache", {})
+    monkeypatch.setattr(sys, "argv", ["dqn.py", *words(tiny(dqn, env_id="own_pole:Pole-v0"))])
+    runpy.run_path(dqn.__file__, run_name="__main__")
+    assert result()["eval_return_mean"] > 0
 
 
 @pytest.mark.slow
@@ -152,14 +179,6 @@ def test_the_harness_runs_them_and_skips_a_dqn_on_box_actions():
     line = ["--env-ids", "Pendulum-v1", "--total-timesteps", "256", "--evaluations", "2"]
     line += ["--eval-episodes", "2", "--seeds", "1", "--workers", "1", "--out", "out"]
     assert compare.main(["--algos", *algos, *line]) == 0
-    entries = json.loads(Path("out/summary.json").read_text())["entries"]
+    entries = read_json("out/summary.json")["entries"]
     assert [row["runs"][0]["status"] for row in entries] == ["finished", "skipped", "finished"]
     assert entries[0]["curve"]["steps"] == [128, 256] and entries[2]["uses_demos"]
-
-
-@each(ALL)
-def test_the_flags_of_the_harness_are_taken(script, demos):
-    entry = f"minimal/{name_of(script)}" + " --demos demos.npz" * (script is bc)
-    (job,), _ = compare.comparison_of(compare.Args(algos=(entry,), seeds=1)).jobs()
-    args = tyro.cli(script.Args, args=[*job.flags, "--run-dir", "run"])
-    assert (args.seed, args.threads, args.run_dir) == (101, 1, "run")

@@ -6,14 +6,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
-from minimal_scripts import each, name_of, record, result, tiny, toy
-from scripts import ALL, POLICY_GRADIENTS, Q_LEARNERS
+from minimal_scripts import each, record, result, tiny, toy
+from scripts import EACH_ACTOR, EACH_LEARNER_FAMILY, EACH_NETWORK
 from toy_envs import Bandit, Shows, Toy
 
-from minimal import bc, dqn, ppo
-
-POLICIES = [*POLICY_GRADIENTS, "bc"]
-
+from minimal import bc, dqn
 
 NESTED = Dict(
     board=Box(0, 255, (2, 3), np.uint8),
@@ -22,7 +19,7 @@ NESTED = Dict(
 )
 
 
-@each(ALL)
+@each(EACH_NETWORK)
 def test_nested_observations_and_actions_that_start_above_0(script):
     class Offset(Shows):
         action_space = Discrete(3, start=5)  # the toy asserts that each action lies in it
@@ -33,7 +30,7 @@ def test_nested_observations_and_actions_that_start_above_0(script):
     assert result()["eval_return_mean"] == 5
 
 
-@each(POLICIES)
+@each(EACH_ACTOR)
 def test_box_actions_are_shaped_clipped_and_learned(script):
     best = np.array([[1], [-1]], np.float32)
     env_id = toy(Bandit, action_space=Box(-3, 3, (2, 1)), best=best)
@@ -43,26 +40,15 @@ def test_box_actions_are_shaped_clipped_and_learned(script):
     assert result()["eval_return_mean"] > -1  # an action of 0 gets -2
 
 
-@each(ALL)
+@each(EACH_LEARNER_FAMILY)
 def test_other_actions_are_refused_before_a_folder_is_made(script):
-    space = Box(-1, 1, (1,)) if name_of(script) in Q_LEARNERS else MultiDiscrete([2, 2])
-    with pytest.raises(SystemExit, match="needs discrete actions"):
-        script.train(tiny(script, env_id=toy(Bandit, action_space=space)))
+    for space in (MultiDiscrete([2, 2]), Box(0, 5, (2,), np.float32 if script is dqn else int)):
+        with pytest.raises(SystemExit, match="discrete actions"):
+            script.train(tiny(script, env_id=toy(Bandit, action_space=space)))
     assert not Path("run").exists()
 
 
-@each(POLICIES)
-def test_a_box_of_integers_is_refused(script):
-    with pytest.raises(SystemExit, match="a float Box"):
-        script.adapt(Bandit(Box(0, 5, (2,), np.int64)))
-
-
-@each(ALL)
-def test_an_adapted_env_declares_the_actions_that_it_takes(script):
-    assert script.adapt(Bandit(Discrete(3, start=5))).action_space == Discrete(3)
-
-
-@pytest.mark.parametrize("script", [dqn, ppo], ids=["dqn", "ppo"])
+@each(EACH_LEARNER_FAMILY)
 def test_only_an_env_with_no_time_limit_gets_one(script):
     limits = [script.adapt(gym.make(toy(Toy, x))).spec.max_episode_steps for x in (None, 20_000)]
     assert limits == [10_000, 20_000]

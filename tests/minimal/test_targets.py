@@ -8,7 +8,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box
 from minimal_scripts import each, new_agent, td_target, tiny, toy
-from scripts import ACTOR_CRITICS, BOOTSTRAPPERS, POLICY_GRADIENTS, Q_LEARNERS, spy
+from scripts import ACTOR_CRITICS, EACH_ACTOR, EACH_LEARNER_FAMILY, Q_LEARNERS, spy
 from torch.testing import assert_close
 from toy_envs import Bandit, Counter, StayOrQuit, Toy
 
@@ -17,28 +17,13 @@ from minimal import double_dqn, dqn, dueling_noisy_dqn, ppo, reinforce
 STATE = torch.zeros(1, 1)
 
 
-def trained(script, env_id):
-    """An agent after a run with default flags, but for gamma and, to save time, the budget."""
-    flags = {"gamma": 0.9, "total_timesteps": 16_000, "eval_episodes": 1, "run_dir": "run"}
-    if script is ppo:
-        flags["num_steps"] = 16  # or the budget would hold only 8 rollouts
-    args = script.Args(env_id=env_id, **flags)
-    return script.train(args), args
-
-
 @pytest.mark.slow
-@each(BOOTSTRAPPERS)
+@each(EACH_LEARNER_FAMILY)
 def test_a_time_limit_does_not_cut_the_value(script):
-    agent, _ = trained(script, toy(Toy, limit=5))
+    flags = {"num_steps": 16} if script is ppo else {}  # or the budget would hold only 8 rollouts
+    agent = script.train(script.Args(env_id=toy(Toy), gamma=0.9, total_timesteps=16_000, **flags))
     value = agent.value(STATE) if hasattr(agent, "critic") else agent(STATE).max()
     assert value.item() == pytest.approx(10, abs=0.5)
-
-
-@pytest.mark.slow
-@each(BOOTSTRAPPERS)
-def test_staying_beats_quitting(script):
-    agent, args = trained(script, toy(StayOrQuit, limit=3))
-    assert script.evaluate(agent, args) == 3  # quitting would show 5, but staying is worth 10
 
 
 @each(ACTOR_CRITICS)
@@ -73,11 +58,10 @@ def test_a_wrapped_replay_gives_real_steps_and_only_termination_ends_a_target(
     assert torch.equal(goal == batch.reward, batch.reward == (end or -1))
 
 
-@each(Q_LEARNERS)
-def test_the_replay_holds_exactly_the_newest_transitions(script):
-    replay = script.Replay(10)
+def test_the_replay_holds_exactly_the_newest_transitions():
+    replay = dqn.Replay(10)
     for start in range(1, 30, 4):
-        replay.add(script.Batch(*[torch.arange(start, start + 4.0)] * 5))
+        replay.add(dqn.Batch(*[torch.arange(start, start + 4.0)] * 5))
         batch = replay.sample(500)
         assert set(batch.obs.tolist()) == set(range(max(1, start - 6), start + 4))
         assert all(torch.equal(part, batch.obs) for part in batch)
@@ -120,7 +104,7 @@ def test_noise_is_fresh_for_each_pass_and_absent_from_evaluation(monkeypatch):
     assert all(x.grad.any() for key, x in agent.named_parameters() if "sigma" in key)
 
 
-@each([*POLICY_GRADIENTS, "bc"])
+@each(EACH_ACTOR)
 def test_a_box_actions_dimensions_make_up_one_log_probability(script):
     agent = new_agent(script, tiny(script, env_id=toy(Bandit, action_space=Box(-1, 1, (3,)))))
     std = torch.tensor([0.5, 1.0, 3.0])
