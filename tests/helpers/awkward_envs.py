@@ -246,5 +246,5 @@ class Bulky(Paid):
         self.world = np.empty(10**8, np.uint8)
 
 
-for env in (Paid, Strict, Careless, Corridor, Breaks, Bulky):
+for env in (Paid, Careless, Breaks, Bulky):
     gym.register(f"{env.__name__}-v0", env, max_episode_steps=50)

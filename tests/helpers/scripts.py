@@ -27,8 +27,7 @@ EACH_LEARNER_FAMILY = ["dqn", "ppo"]  # for code that Q-values and policies do n
 EACH_FAMILY = [*EACH_LEARNER_FAMILY, "bc"]  # for spaces, envs and Run
 EACH_LEARNER_LOOP = ["dqn", "reinforce", "vpg", "ppo"]  # for train and Args
 EACH_LOOP = [*EACH_LEARNER_LOOP, "bc"]
-EACH_LEARNER_NETWORK = ["dqn", "dueling_noisy_dqn", "reinforce", "ppo"]  # for Agent
-EACH_NETWORK = [*EACH_LEARNER_NETWORK, "bc"]
+EACH_NETWORK = ["dqn", "dueling_noisy_dqn", "reinforce", "ppo", "bc"]  # for Agent
 EACH_ACTOR = ["reinforce", "ppo", "bc"]  # for an Agent that gives a distribution of actions
 
 
