@@ -87,6 +87,8 @@ def draw_panel(axes: Axes, lines: list[Line], styles: dict[str, Json]) -> None:
     key, clock = lines[0].key, lines[0].clock
     axes.set(title=lines[0].env_id, xlabel=f"{clock}s", ylabel=key)
     lines = [line for line in lines if len(line.y)]
+    if [line.label for line in lines] == [THRESHOLD]:  # no run has finished
+        lines = []
     for turn, line in enumerate(lines):
         style = styles[line.label]
         if line.x is None:
@@ -137,5 +139,8 @@ def lines_figure(
     figure = figures.panels(len(panels), legend, caption, size, columns)
     for axes, here in zip(figure.axes, panels.values(), strict=True):
         draw_panel(axes, here, styles)
+    if len({axes.get_ylabel() for axes in figure.axes}) == 1:  # once in each row will do
+        for axes in figure.axes:
+            axes.yaxis.label.set_visible(axes.get_position().x0 == figure.axes[0].get_position().x0)
     figure.align_ylabels()
     return figure

@@ -22,7 +22,7 @@ GUIDE: Json = {"color": "grey", "linestyle": ":", "linewidth": 1, "zorder": 0}
 LETTERS_PER_INCH, LINE_INCHES = 16.5, 0.17  # of the legend's font
 
 matplotlib.rc("font", size=9)
-matplotlib.rc("axes", titlesize=9, titlelocation="left", grid=True)
+matplotlib.rc("axes", titlesize=9, titlelocation="left", grid=True, xmargin=0.07, ymargin=0.07)
 matplotlib.rc("axes.spines", top=False, right=False)
 matplotlib.rc("grid", alpha=0.25)
 matplotlib.rc("lines", linewidth=1.3, markersize=4.5)
@@ -51,7 +51,8 @@ def new_figure(natural: Size, size: Size | None, legend: Sequence[Json], caption
     letters = int(width * LETTERS_PER_INCH)
     labels = [textwrap.fill(style["label"], letters - 10) for style in legend]
     widest = max(len(line) for label in labels for line in label.split("\n"))
-    rows = math.ceil(len(labels) / max(1, letters // (widest + 8)))
+    in_one_row = sum(len(label) + 8 for label in labels) <= letters
+    rows = 1 if in_one_row else math.ceil(len(labels) / max(1, letters // (widest + 8)))
     caption = textwrap.fill(caption, letters)
     foot = 0.1 + LINE_INCHES * (rows + 1 + "".join([*labels, caption]).count("\n"))
     if size:

@@ -14,7 +14,7 @@ def profile(scores: dict[str, list[float]], bars: np.ndarray) -> np.ndarray:
 
 def overall_figure(rows: list[Json], styles: dict[str, Json], size: Size | None) -> Figure:
     """Each entry's overall score with its interval, and its performance profile."""
-    legend = [*(styles[row["entry"]] for row in rows), GUIDE | {"label": "reference"}]
+    legend = [*(styles[row["entry"]] for row in rows), GUIDE | {"label": "reference (1)"}]
     caption = "Points: interquartile mean of the runs' scores. Bars: its 95% interval."
     figure = new_figure((9, max(3, 1 + 0.2 * len(rows))), size, legend, caption)
     left, right = figure.subplots(1, 2)
@@ -33,8 +33,8 @@ def overall_figure(rows: list[Json], styles: dict[str, Json], size: Size | None)
     envs = len(rows[0]["scores"])
     title = f"Overall score on {envs} envs" if envs > 1 else "Score on one env"
     left.set(title=title, ylim=(len(rows) - 0.5, -0.5))
-    right.set(title="Performance profile", ylabel="share of runs above this score")
+    right.set(title="Performance profile", ylabel="share of runs\nabove this score")
     for axes in (left, right):
-        axes.set_xlabel("score (0: random play, 1: reference)")
+        axes.set_xlabel("score (0 is random play)")
         axes.axvline(1, **GUIDE)
     return figure
