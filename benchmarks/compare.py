@@ -4,16 +4,16 @@ python -m benchmarks.compare --algos ppo dqn "ppo --gamma 0.9" my_ppo.py --env-i
 """
 
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .analysis.reports import exit_status, report_comparison, require_room
 from .base.cli import Count, core_count, run_command
 from .base.script import SCRIPTS
 from .presets import PRESETS
-from .running.comparison import Comparison, parse_references, seed_range
+from .running.comparison import Comparison
 from .running.entries import parse_entries
-from .running.runner import Runner, claim
+from .running.runner import Runner
 
 
 @dataclass
@@ -40,28 +40,15 @@ class Args:
 
 
 def comparison_of(args: Args) -> Comparison:
-    return Comparison(
-        out=args.out,
-        entries=parse_entries(args.algos, args.env_kwargs),
-        env_ids=args.env_ids,
-        seeds=seed_range(args.first_seed, args.seeds, len(args.algos) * len(args.env_ids)),
-        total_timesteps=args.total_timesteps,
-        evaluations=args.evaluations,
-        eval_episodes=args.eval_episodes,
-        files=args.files,
-        references=parse_references(args.references, args.env_ids),
-        presets=PRESETS if args.preset else None,
-    )
+    comparison = Comparison.of(args, parse_entries(args.algos, args.env_kwargs), args.first_seed)
+    return replace(comparison, presets=PRESETS if args.preset else None)
 
 
 def compare(args: Args) -> int:
     comparison = comparison_of(args)
-    comparison.check()
-    runner = Runner(args.workers, args.time_limit, args.scheduler)
-    with claim(args.out):
+    with Runner(args.out, args.workers, args.time_limit, args.scheduler) as runner:
         require_room(args.out)
-        with runner:
-            comparison.carry_out(runner)
+        comparison.carry_out(runner)
         return exit_status(report_comparison(args.out, args.out))
 
 

@@ -13,14 +13,14 @@ from . import probe_tasks
 from .analysis import figures
 from .analysis.probe_table import format_table, table_figure
 from .analysis.stats import iqm
-from .base.cli import core_count, require, run_command
+from .base.cli import core_count, require, require_each_once, run_command
 from .base.files import FORMAT_VERSION, Json, adopt, output, require_free, write_json
 from .base.folders import Log, read_job, read_object
 from .probe_tasks import TASKS
 from .running.comparison import seed_range
 from .running.entries import Entry, parse_entries
 from .running.jobs import Job, make_job
-from .running.runner import Runner, claim
+from .running.runner import Runner
 
 PASS_MARK = 0.9
 EVAL_EPISODES = 100
@@ -128,17 +128,15 @@ def report(args: Args, cells: list[tuple[str, list[Job]]]) -> int:
 def probe(args: Args) -> int:
     for task in args.tasks:
         require(task in TASKS, f"--tasks {task} is none of {', '.join(TASKS)}")
-    require(0 < len(args.tasks) == len(set(args.tasks)), "--tasks needs some names, each once")
+    require_each_once(args.tasks, "--tasks")
     entries = parse_entries(args.algos)
     cells = [(task, jobs_of(args, entry, task)) for entry in entries for task in args.tasks]
     jobs = [job for _, own in cells for job in own]
-    runner = Runner(args.workers)
-    with claim(args.out):
+    with Runner(args.out, args.workers) as runner:
         if "pass_mark" in read_object(args.out / "probes.json"):
             adopt(args.out, OUTPUTS)
         require_free(args.out / name for name in OUTPUTS)
-        with runner:
-            runner.run_all(jobs)
+        runner.run_all(jobs)
         for job in jobs:
             name = job.changed_input
             require(not name, f"{name} changed after the command began: run it again")

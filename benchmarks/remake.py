@@ -87,8 +87,8 @@ def record(command: str, out: Path) -> Json:
 
 
 def results_in(out: Path) -> dict[Path, int]:
-    """The finished runs below this folder, or a single file of figures, with their times."""
-    paths = [out] if out.is_file() else out.rglob("result.json")
+    """The runs' logs below this folder, or a single file of figures, with their times."""
+    paths = [out] if out.is_file() else out.rglob("metrics.jsonl")
     return {path: path.stat().st_mtime_ns for path in paths}
 
 

@@ -24,10 +24,9 @@ from .analysis.trials import trials_figure
 from .analysis.verdicts import judge
 from .base.cli import Count, core_count, join_words, require, run_command
 from .base.files import FORMAT_VERSION, Json, adopt, output, require_free, write_json
-from .base.folders import read_job
 from .base.tables import return_format, table
 from .running import ask
-from .running.comparison import Comparison, parse_references, seed_range, threshold_of
+from .running.comparison import Comparison, threshold_of
 from .running.entries import Entry, parse_entries
 from .running.runner import Runner, claim
 
@@ -79,19 +78,7 @@ def comparison_of(args: Args) -> Comparison:
     (entry,) = parse_entries([args.algo], args.env_kwargs)
     has_data = not entry.is_clone or "--demos" in entry.flags
     require(has_data, 'give it data: --algo "bc --demos FILE"')
-    comparison = Comparison(
-        out=args.out,
-        entries=[entry],
-        env_ids=args.env_ids,
-        seeds=seed_range(1, args.seeds, len(args.env_ids)),
-        total_timesteps=args.total_timesteps,
-        evaluations=args.evaluations,
-        eval_episodes=args.eval_episodes,
-        files=args.files,
-        references=parse_references(args.references, args.env_ids),
-    )
-    comparison.check()
-    return comparison
+    return Comparison.of(args, [entry], first_seed=1)
 
 
 def task_flags(args: Args, entry: Entry) -> list[str]:
@@ -99,31 +86,16 @@ def task_flags(args: Args, entry: Entry) -> list[str]:
     return ["--env-id", args.env_ids[0], *budget]
 
 
-def default_returns(search: Search) -> dict[str, float]:
-    """Run the first trial's jobs ahead of it. Gives their return on each env where any finished."""
-    jobs = search.jobs_of(0)
-    search.runner.run_all(jobs)
-    search.require_same_files(jobs)
-    returns: dict[str, list[float]] = {}
-    for job in jobs:
-        run = read_job(job.folder)
-        cut = f"a run was cut short: {run['reason']}; the same command goes on from here"
-        require(run["status"] != "unfinished", cut)
-        if "return" in run:
-            returns.setdefault(job.env_id, []).append(run["return"])
-    return {env_id: float(iqm(values)) for env_id, values in returns.items()}
-
-
 def measure_scales(search: Search) -> list[Json]:
     base = search.base
     known = all(x in base.references or threshold_of(x) is not None for x in base.env_ids)
-    defaults = {} if known else default_returns(search)
+    defaults = {} if known else search.default_returns()
     scales = []
     for env_id, job in {job.env_id: job for job in search.jobs_of(0)}.items():
         candidates = {
             "the given reference": base.references.get(env_id),
             "the reward threshold": threshold_of(env_id),
-            "the defaults' return": defaults.get(env_id),
+            "the defaults' return": float(iqm(defaults[env_id])) if env_id in defaults else None,
         }
         random = ask.random_play(search.runner, base.out / "check", job)
         scales.append(scale_of(env_id, random, candidates))
@@ -263,14 +235,12 @@ def tune(args: Args) -> int:
     from .running.space import Space
 
     space = Space(base.entries[0], args.search, task_flags(args, base.entries[0]))
-    runner = Runner(args.workers, args.time_limit, args.scheduler)
-    with claim(args.out):
+    with Runner(args.out, args.workers, args.time_limit, args.scheduler) as runner:
         search = Search(base, space, runner, args.prune)
         if base.inherits:
             adopt(args.out, OUTPUTS)
         require_free(args.out / name for name in OUTPUTS)
-        with runner:
-            return search_and_check(args, search)
+        return search_and_check(args, search)
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -29,6 +29,10 @@ def require(condition: object, message: str) -> None:
         raise UsageError(message)
 
 
+def require_each_once(names: Sequence[str], flag: str) -> None:
+    require(0 < len(names) == len(set(names)), f"{flag} needs some names, each once")
+
+
 def parse_count(words: list[str]) -> int:
     require(float(words[0]).is_integer(), f"{words[0]} is not a whole number")
     return int(float(words[0]))

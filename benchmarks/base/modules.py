@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -16,13 +16,17 @@ from urllib.parse import quote, unquote
 __path__: list[str] = []
 
 
+def syntax(source: bytes) -> ast.Module:
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError):  # its run will show the error
+        return ast.parse("")
+
+
 @lru_cache(maxsize=256)
 def imported_names(source: bytes) -> frozenset[str]:
     """The top-level names of the modules that this code imports, anywhere in it."""
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError):  # its run will show the error
-        return frozenset()
+    nodes = list(ast.walk(syntax(source)))
     names = [alias.name for x in nodes if isinstance(x, ast.Import) for alias in x.names]
     names += [x.module or "" for x in nodes if isinstance(x, ast.ImportFrom) and not x.level]
     return frozenset(name.partition(".")[0] for name in names)
@@ -52,17 +56,16 @@ def neighbours(script: Path, source: bytes) -> list[Path]:
 
 def is_shadowed(name: str, folder: Path) -> bool:
     """Whether a module of this name is loaded, and the folder holds another."""
-    ours = PathFinder.find_spec(name, [str(folder)])
     loaded = getattr(sys.modules.get(name), "__file__", None)
-    return bool(ours and ours.origin and loaded and Path(loaded).resolve() != Path(ours.origin))
+    ours = (folder / f"{name}.py", folder / name / "__init__.py")
+    return bool(loaded) and any(x.is_file() and x != Path(str(loaded)).resolve() for x in ours)
 
 
 @contextmanager
-def beside(script: Path, source: bytes) -> Iterator[None]:
+def beside(script: Path) -> Iterator[None]:
     """Let imports find the script's own neighbours first, even if others have their names."""
     folder = script.parent
-    names = {Path(path.relative_to(folder).parts[0]).stem for path in neighbours(script, source)}
-    names = {name for name in names if is_shadowed(name, folder)}
+    names = {path.stem for path in folder.iterdir() if is_shadowed(path.stem, folder)}
     hidden = {x: sys.modules.pop(x) for x in list(sys.modules) if x.partition(".")[0] in names}
     sys.path.insert(0, str(folder))
     try:
@@ -79,7 +82,7 @@ def module_name(script: Path) -> str:
 class ScriptLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         module.__package__ = ""  # or it would print commands with -m
-        with beside(Path(self.path), self.get_data(self.path)):
+        with beside(Path(self.path)):
             super().exec_module(module)
 
 

@@ -8,6 +8,8 @@ import errno
 import importlib
 import io
 import os
+import re
+import signal
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout, suppress
@@ -21,7 +23,7 @@ from unittest.mock import patch
 
 from .cli import require
 from .files import Json
-from .modules import beside, module_name, neighbours
+from .modules import beside, module_name, neighbours, syntax
 
 ROOT = Path(__file__).resolve().parents[2]
 SCRIPTS = ("dqn", "double_dqn", "dueling_noisy_dqn", "reinforce", "vpg", "ppo", "bc")
@@ -82,7 +84,7 @@ def load(script: Path, source: bytes) -> tuple[ModuleType, BaseException | None]
     module.__file__ = str(script)
     sys.modules[module.__name__] = module  # dataclasses look for it there
     with (
-        beside(script, source),
+        beside(script),
         patch.dict(os.environ),  # what it sets must not reach the runs of other scripts
         patch.object(sys, "argv", [str(script), "--help"]),  # which ends one with no main guard
         redirect_stdout(io.StringIO()),
@@ -110,27 +112,18 @@ def is_clone(script: Path, source: bytes, words: Sequence[str]) -> bool:
     return "demos" in flags and "total-timesteps" not in flags
 
 
-def statements(source: bytes) -> list[ast.stmt]:
-    with suppress(SyntaxError, ValueError):  # its run will show the error
-        return ast.parse(source).body
-    return []
-
-
 def algorithm_of(source: bytes) -> str:
     """Its ALGORITHM, by which presets are found, read without running the script."""
-    for statement in statements(source):
-        match statement:
-            case ast.Assign([ast.Name("ALGORITHM")], ast.Constant(str(name))):
-                return name
-    return ""
+    found = re.search(rb"""^ALGORITHM *= *["'](.+?)["']""", source, re.MULTILINE)
+    return found[1].decode() if found else ""
 
 
 @lru_cache(maxsize=32)
 def stated_defaults(source: bytes) -> Json:
     """The defaults that its Args states as plain values, read without running the script."""
-    classes = [x for x in statements(source) if isinstance(x, ast.ClassDef) and x.name == "Args"]
+    classes = {x.name: x.body for x in syntax(source).body if isinstance(x, ast.ClassDef)}
     defaults = {}
-    for statement in classes[0].body if classes else ():
+    for statement in classes.get("Args", ()):
         match statement:
             case ast.AnnAssign(target=ast.Name(name), value=ast.expr() as value):
                 with suppress(ValueError):
@@ -142,21 +135,9 @@ def stated_defaults(source: bytes) -> Json:
 
 CANNOT_PAIR = "needs discrete actions"  # how a script refuses an env's actions
 KILLED = "it was killed, perhaps for lack of memory"
-TOO_LARGE = "a file reached its size limit"
-# By number, since Windows names few signals.
-STOPS = {
-    1: "it was stopped by SIGHUP",
-    2: "it was stopped by SIGINT",
-    9: KILLED,
-    15: "it was stopped by SIGTERM",
-    24: "it reached its limit of CPU time",
-    25: TOO_LARGE,
-}
-NO_ROOM = {
-    errno.ENOSPC: "the disk is full",
-    errno.EDQUOT: "the disk quota is used up",
-    errno.EFBIG: TOO_LARGE,
-}
+FROM_OUTSIDE = ("SIGHUP", "SIGINT", "SIGTERM", "SIGXCPU", "SIGXFSZ")
+STOPS = {int(x): signal.strsignal(x) for x in signal.Signals if x.name in FROM_OUTSIDE}
+NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 def cause_in(output: str) -> str:
@@ -172,11 +153,12 @@ def ending(returncode: int, output: str) -> tuple[str, str]:
     """The status of a process that gave no result, and the reason. Only its own fault fails it."""
     cause = cause_in(output)
     signal_number = -returncode if returncode < 0 else returncode - 128
+    if signal_number == 9:  # Windows has no name for it
+        return "unfinished", KILLED
     if signal_number in STOPS:
-        return "unfinished", STOPS[signal_number]
-    for code, reason in NO_ROOM.items():
-        if os.strerror(code) in cause:
-            return "unfinished", reason
+        return "unfinished", f"it was stopped by a signal: {STOPS[signal_number]}"
+    if any(text in cause for text in NO_ROOM):
+        return "unfinished", cause
     if returncode and CANNOT_PAIR in cause:
         return "skipped", cause.removeprefix("error: ")
     return "failed", f"exit {returncode}: {cause}"

@@ -90,10 +90,8 @@ class Cluster:
             self.client = distributed.Client(scheduler, timeout=10)
         except (OSError, ValueError) as error:
             raise UsageError(f"--scheduler {scheduler} does not answer: {error}") from error
-        # Workers need not have the harness, so its code travels with each job. dask would send a
-        # mere reference to the function itself, but it cannot do so for a copy.
+        # Workers need not have the harness, so its code travels with each job.
         cloudpickle.register_pickle_by_value(sys.modules[__name__.rsplit(".", 2)[0]])
-        self.remote = cloudpickle.loads(cloudpickle.dumps(execute_remotely))
 
     @property
     def is_connected(self) -> bool:
@@ -103,17 +101,17 @@ class Cluster:
     def threads(self) -> int:
         return sum(self.client.nthreads().values()) if self.is_connected else 0
 
-    def call(self, arguments: tuple[Any, ...], stop: Callable[[], bool]) -> Any:
-        """What execute_remotely gives. On a stop, its run saves and comes back."""
+    def call(self, remote: Callable[[str], Any], stop: Callable[[], bool]) -> Any:
+        """What it gives on a worker. It gets the name of an event, which is set on a stop."""
         from distributed import Event
 
-        event = Event(f"stop-{uuid.uuid4()}", self.client)
-        # Equal calls would share one task unless they are marked as impure.
-        future = self.client.submit(self.remote, *arguments, event.name, pure=False)
+        name = f"stop-{uuid.uuid4()}"
+        # dask would send a mere reference to a named function, and share a task among equal calls.
+        future = self.client.submit(lambda: remote(name), pure=False)
         while not future.done():
             time.sleep(0.1)
             if stop() and self.is_connected:
-                event.set()
+                Event(name, self.client).set()
                 if not self.threads:  # no worker will ever answer
                     future.cancel()
         return future.result()
@@ -122,14 +120,12 @@ class Cluster:
         """Whatever the cluster loses, the job can go on later, and the others go on now."""
         from distributed import KilledWorker
 
-        if stop():
-            return
         places, request = luggage(job)
         sent = {place: [str(path), inputs.digest(path)] for place, path in places.items()}
         files = {place: path.read_bytes() for place, path in places.items()}
         arguments = (LAUNCH.read_bytes(), pack(job.folder), files, request, time_limit)
         try:
-            folder, reads = self.call(arguments, stop)
+            folder, reads = self.call(lambda event: execute_remotely(*arguments, event), stop)
         except KilledWorker:  # dask gave up, after several workers died under it
             write_outcome(job.folder, "unfinished", KILLED)
         except Exception as error:

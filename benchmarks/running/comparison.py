@@ -7,13 +7,15 @@ import re
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
-from ..base.cli import UsageError, require
+from ..base.cli import UsageError, require, require_each_once
 from ..base.files import FORMAT_VERSION, Json, write_json
 from ..base.folders import read_plan
 from ..base.script import algorithm_of, env_flags
@@ -73,24 +75,29 @@ class Comparison:
     entries: Sequence[Entry]
     env_ids: Sequence[str]
     seeds: range
+    files: Sequence[Path]
+    references: Mapping[str, float]
     total_timesteps: int
     evaluations: int
     eval_episodes: int
-    files: Sequence[Path] = ()
-    references: Mapping[str, float] = field(default_factory=dict)
     presets: Mapping[tuple[str, str], str] | None = None  # flags by algorithm and env
     inherits: bool = False  # take over the runs that an earlier release's scripts began
 
-    def check(self) -> None:
-        for name in ("total_timesteps", "evaluations", "eval_episodes"):
-            require(getattr(self, name) > 0, f"--{name.replace('_', '-')} must be above 0")
-        each_once = 0 < len(self.env_ids) == len(set(self.env_ids))
-        require(each_once, "--env-ids needs some names, each once")
-        for path in self.files:
+    @classmethod
+    def of(cls, args: Any, entries: Sequence[Entry], first_seed: int) -> "Comparison":
+        """From the flags that compare and tune share, once these are checked."""
+        budget = {x: getattr(args, x) for x in ("total_timesteps", "evaluations", "eval_episodes")}
+        for name, value in budget.items():
+            require(value > 0, f"--{name.replace('_', '-')} must be above 0")
+        require_each_once(args.env_ids, "--env-ids")
+        for env_id in args.env_ids:
+            threshold_of(env_id)
+        for path in args.files:
             below = not path.is_absolute() and ".." not in path.parts and path.is_file()
             require(below, f"--files {path} is not a file below the current folder")
-        for env_id in self.env_ids:
-            threshold_of(env_id)
+        seeds = seed_range(first_seed, args.seeds, len(entries) * len(args.env_ids))
+        references = parse_references(args.references, args.env_ids)
+        return cls(args.out, entries, args.env_ids, seeds, args.files, references, **budget)
 
     @property
     def eval_every(self) -> int:
@@ -101,31 +108,20 @@ class Comparison:
         flags = [*shlex.split(tuned), "--eval-episodes", str(self.eval_episodes), *flags]
         return make_job(self.out, entry, env_id, seed, flags, self.files, self.inherits)
 
-    def expert(self, entry: Entry, env_id: str) -> Job | None:
-        """The run that a clone copies, unless it has demonstrations of its own."""
-        if not entry.is_clone or "--demos" in entry.flags:
-            return None
-        flags = ["--total-timesteps", str(self.total_timesteps), *env_flags(entry.flags)]
-        return self.job(Entry.parse("ppo"), env_id, 0, flags)
-
-    def jobs(self) -> tuple[list[Job], dict[Path, Job]]:
-        """The jobs to compare, and by their folders the experts that some of them clone."""
-        jobs, experts = [], {}
-        for env_id in self.env_ids:
-            for entry in self.entries:
-                flags = ["--total-timesteps", str(self.total_timesteps)]
-                flags += ["--eval-every", str(self.eval_every)]
-                expert = self.expert(entry, env_id)
-                if entry.is_clone:
-                    flags = ["--demos", str(ask.demos_of(expert))] if expert else []
-                for seed in self.seeds:
-                    jobs.append(self.job(entry, env_id, seed, flags))
-                    if expert:
-                        experts[jobs[-1].folder] = expert
-        return jobs, experts
+    def jobs(self) -> list[Job]:
+        jobs, budget = [], ["--total-timesteps", str(self.total_timesteps)]
+        for env_id, entry in product(self.env_ids, self.entries):
+            expert, flags = None, []
+            if not entry.is_clone:
+                flags = [*budget, "--eval-every", str(self.eval_every)]
+            elif "--demos" not in entry.flags:
+                expert = self.job(Entry.parse("ppo"), env_id, 0, budget + env_flags(entry.flags))
+                flags = ["--demos", str(expert.demos)]
+            jobs += [replace(self.job(entry, env_id, x, flags), expert=expert) for x in self.seeds]
+        return jobs
 
     def planned(self, job: Job) -> Json:
-        return {
+        run = {
             "entry": job.entry.label,
             "env_id": job.env_id,
             "seed": job.seed,
@@ -133,30 +129,28 @@ class Comparison:
             "flags": job.flags,
             "folder": job.folder.relative_to(self.out).as_posix(),
         }
+        return run | {"changed": name} if (name := job.changed_input) else run
 
-    def take_over(self) -> tuple[list[Job], dict[Path, Job]]:
+    def take_over(self) -> list[Job]:
         """Its jobs, given what the last command left in its folder."""
-        self.inherits = False
-        if not (self.out / "plan.json").exists():
-            return self.jobs()
-        old = read_plan(self.out)
+        old = read_plan(self.out) if (self.out / "plan.json").exists() else {"runs": []}
+        jobs = replace(self, inherits=False).jobs()
         # Only the very same command goes on with a release's runs. Any other would set the
         # results of the old scripts beside those of the new.
-        self.inherits = old.get("inherits", True)
-        jobs, experts = self.jobs()
-        before = [(run["entry"], run.get("flags")) for run in old["runs"]]
-        if self.inherits and before != [(job.entry.label, job.flags) for job in jobs]:
-            self.inherits = False
-            jobs, experts = self.jobs()
+        if old["runs"] and old.get("inherits", True):
+            heirs = replace(self, inherits=True).jobs()
+            before = [(run["entry"], run.get("flags")) for run in old["runs"]]
+            if before == [(job.entry.label, job.flags) for job in heirs]:
+                jobs = heirs
         if {self.out / run["folder"] for run in old["runs"]} - {job.folder for job in jobs}:
             labels = ", ".join(dict.fromkeys(run["entry"] for run in old["runs"]))
             notice = f"this replaces the report on {labels} in {self.out}; the runs are kept"
             print(notice, file=sys.stderr)
-        return jobs, experts
+        return jobs
 
     def carry_out(self, runner: Runner) -> None:
         """Write plan.json, and bring every run to its end."""
-        jobs, experts = self.take_over()
+        jobs = self.take_over()
         plan: Json = {
             "format_version": FORMAT_VERSION,
             "total_timesteps": self.total_timesteps,
@@ -164,46 +158,33 @@ class Comparison:
             "eval_episodes": self.eval_episodes,
             "preset": self.presets is not None,
             "time_limit": runner.time_limit,
-            "inherits": self.inherits and any(job.heritage for job in jobs),
+            "inherits": any(job.heritage for job in jobs),
             "thresholds": {env_id: threshold_of(env_id) for env_id in self.env_ids},
             "runs": list(map(self.planned, jobs)),
         }
         write_json(self.out / "plan.json", plan)
-        # The envs are examined first, so that nobody waits hours to learn of a fault. With a
-        # cluster they come last, as this machine may lack what an env needs.
-        if not runner.cluster:
-            plan |= self.examine(runner, jobs)
-            write_json(self.out / "plan.json", plan)
-            ask.show_findings(plan["findings"])
-        train(runner, jobs, experts)
-        if runner.cluster:
-            plan |= self.examine(runner, jobs)
-        for run, job in zip(plan["runs"], jobs, strict=True):
-            if name := job.changed_input or experts.get(job.folder, job).changed_input:
-                run["changed"] = name
-        write_json(self.out / "plan.json", plan)
-
-    def examine(self, runner: Runner, jobs: list[Job]) -> Json:
-        found: Json = {"findings": ask.findings(runner, self.out, jobs)}
+        # The envs are examined first, so that nobody waits hours to learn of a fault.
+        plan["findings"] = ask.findings(runner, self.out, jobs)
+        ask.show_findings(plan["findings"])
         if len(self.env_ids) > 1:
             firsts = {job.env_id: job for job in jobs if job.entry is self.entries[0]}
-            found["random"] = {x: ask.random_play(runner, self.out, firsts[x]) for x in firsts}
-            found["references"] = dict(self.references)
-        return found
+            plan["random"] = {x: ask.random_play(runner, self.out, firsts[x]) for x in firsts}
+            plan["references"] = dict(self.references)
+        write_json(self.out / "plan.json", plan)
+        train(runner, jobs)
+        write_json(self.out / "plan.json", plan | {"runs": list(map(self.planned, jobs))})
 
 
-def train(runner: Runner, jobs: list[Job], experts: dict[Path, Job]) -> None:
+def train(runner: Runner, jobs: list[Job]) -> None:
     """The experts and the learners first, and then the clones."""
-    distinct = {expert.folder: expert for expert in experts.values()}
-    runner.run_all([*distinct.values(), *(job for job in jobs if job.folder not in experts)])
-    problems = {folder: ask.record_demos(runner, expert) for folder, expert in distinct.items()}
+    experts = {job.expert.folder: job.expert for job in jobs if job.expert}
+    runner.run_all([*experts.values(), *(job for job in jobs if not job.expert)])
+    problems = {folder: ask.record_demos(runner, expert) for folder, expert in experts.items()}
     clones = []
     for job in jobs:
-        if job.folder not in experts:
-            continue
-        problem = problems[experts[job.folder].folder]
-        if problem and not job.is_finished:
-            write_outcome(job.folder, *problem)
-        else:
-            clones.append(job)
+        if job.expert and not job.is_finished:
+            if problem := problems[job.expert.folder]:
+                write_outcome(job.folder, *problem)
+            else:
+                clones.append(job)
     runner.run_all(clones)

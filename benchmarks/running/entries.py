@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..base import script
-from ..base.cli import UsageError, require, split_words
+from ..base.cli import UsageError, require, require_each_once, split_words
 from ..base.files import Json
 from .inputs import files_named
 
@@ -92,5 +92,5 @@ class Entry:
 
 
 def parse_entries(texts: Sequence[str], env_kwargs: str | None = None) -> list[Entry]:
-    require(0 < len(texts) == len(set(texts)), "--algos needs some names, each once")
+    require_each_once(texts, "--algos")
     return [Entry.parse(text).with_env_kwargs(env_kwargs) for text in texts]

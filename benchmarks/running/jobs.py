@@ -30,7 +30,7 @@ class Job:
     named: Reads  # these and the files in its flags, as they were when the command began
     folder: Path
     heritage: Json | None = None  # if an earlier release's script began this run
-    dropped: bool = False  # set it to stop this job alone
+    expert: "Job | None" = None  # the run that it clones
 
     @property
     def is_finished(self) -> bool:
@@ -38,8 +38,14 @@ class Job:
 
     @property
     def changed_input(self) -> str:
-        """A file that is no longer as this job named or read it, if there is one."""
-        return first_changed([*self.named, *reads_of(self.folder)])
+        """A file that is no longer as this job or its expert named or read it, if there is one."""
+        name = first_changed([*self.named, *reads_of(self.folder)])
+        return name or (self.expert.changed_input if self.expert else "")
+
+    @property
+    def demos(self) -> Path:
+        """Where its episodes are recorded, if it is an expert."""
+        return self.folder / "demos.npz"
 
     @property
     def request(self) -> Json:
@@ -58,7 +64,8 @@ class Job:
         run = self.folder / "run"
         status = read_outcome(self.folder)["status"]
         if status == "failed":  # resuming until it passes would hide an unlucky seed
-            self.set_aside()
+            places = (Path(f"{self.folder}.failed-{number}") for number in count(1))
+            self.folder.rename(next(place for place in places if not place.exists()))
         elif status == "unfinished" and read_result(run):  # it ended as its harness was stopped
             write_outcome(self.folder, "finished")
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -74,10 +81,6 @@ class Job:
             released.upgrade(run, self.flags)
         with replacing(self.folder / "script.py") as draft:
             draft.write_bytes(self.entry.source)
-
-    def set_aside(self) -> None:
-        places = (Path(f"{self.folder}.failed-{number}") for number in count(1))
-        self.folder.rename(next(place for place in places if not place.exists()))
 
 
 def make_job(

@@ -65,8 +65,8 @@ class Launcher:
             self.returncode = int(self.process.stdout.readline() or self.process.wait())
         return self.returncode is not None
 
-    def end(self) -> None:
-        """Ask the run to stop, give it time to save, and kill what is left of it."""
+    def end(self) -> int:
+        """Ask the run to stop, let it save, and kill what is left of it. Gives its exit status."""
         if not self.forks:
             self.process.stdin.close()  # Windows cannot send a signal, so the run raises it
         elif not self.has_ended(0):
@@ -79,15 +79,6 @@ class Launcher:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
         self.has_ended(None)
-
-    def run(self, request: Json, stop: Callable[[], bool]) -> int:
-        """Run the request until it ends or is to stop. Gives its exit status."""
-        self.start(request)
-        try:
-            while not self.has_ended(0.1) and not stop():
-                pass
-        finally:
-            self.end()
         return self.returncode or 0
 
     def close(self) -> None:
@@ -96,38 +87,8 @@ class Launcher:
                 self.process = None
 
 
-class Clock:
-    """Adds up a job's seconds on disk, so that no stop or kill gives it a fresh time limit."""
-
-    def __init__(self, folder: Path, limit: float | None) -> None:
-        self.path = folder / "seconds.txt"
-        self.limit = limit or math.inf
-        self.spent = self.saved = seconds_spent(folder)
-        self.zero: float | None = None
-
-    def tick(self) -> None:
-        """The first tick starts the clock, so that a launcher's imports count against no run."""
-        self.zero = self.zero or time.monotonic() - self.spent
-        self.spent = time.monotonic() - self.zero
-        if self.spent > self.saved + 1:
-            self.save()
-
-    def save(self) -> None:
-        self.saved = self.spent
-        with suppress(OSError):  # a full disk is for the run to report
-            write_text(self.path, str(self.spent))
-
-    @property
-    def is_up(self) -> bool:
-        return self.spent >= self.limit
-
-
 def write_outcome(folder: Path, status: str, reason: str = "") -> None:
     write_json(folder / "outcome.json", {"status": status, "reason": reason})
-
-
-def output_of(folder: Path) -> str:
-    return (folder / "output.txt").read_text(errors="replace")
 
 
 def is_running(folder: Path) -> bool:
@@ -141,38 +102,49 @@ def is_running(folder: Path) -> bool:
     return False
 
 
+def watch(launcher: Launcher, folder: Path, limit: float, stop: Callable[[], bool]) -> None:
+    """Wait for a run to end. Its seconds add up on disk, so that no kill gives it a fresh limit."""
+    saved = seconds_spent(folder)
+    zero = time.monotonic() - saved
+    going = True
+    while going:
+        ended = launcher.has_ended(0.1)
+        spent = time.monotonic() - zero
+        going = not (ended or stop() or spent >= limit)
+        if spent > saved + 1 or not going:
+            saved = spent
+            with suppress(OSError):  # a full disk is for the run to report
+                write_text(folder / "seconds.txt", str(spent))
+
+
 def execute(
     launcher: Launcher, request: Json, time_limit: float | None, stop: Callable[[], bool]
 ) -> None:
     """Run or resume the script.py in the request's folder, and write outcome.json beside it."""
-    if stop():
-        return
-    folder = Path(request["folder"])
+    folder, limit = Path(request["folder"]), time_limit or math.inf
     run = folder / "run"
-    clock = Clock(folder, time_limit)
-    if clock.is_up:
-        return write_outcome(folder, "timed out", f"after {time_limit:g} s")
+    if seconds_spent(folder) >= limit:
+        return write_outcome(folder, "timed out", f"after {limit:g} s")
     if has_checkpoint(run):
         words = resume_flags(run, request["words"])
     else:
         words = [*request["words"], "--run-dir", str(run)]
-
-    def must_end() -> bool:
-        clock.tick()
-        return clock.is_up or stop()
-
     (folder / "outcome.json").unlink(missing_ok=True)
     try:
-        returncode = launcher.run(request | {"words": words}, must_end)
+        launcher.start(request | {"words": words})
     except BrokenPipeError as error:
         return write_outcome(folder, "unfinished", str(error))
-    clock.save()
+    try:
+        watch(launcher, folder, limit, stop)
+    finally:
+        returncode = launcher.end()
 
     if returncode == 0 and has_result(run):
         write_outcome(folder, "finished")
-    elif clock.is_up:
-        write_outcome(folder, "timed out", f"after {time_limit:g} s")
+    elif seconds_spent(folder) >= limit:
+        write_outcome(folder, "timed out", f"after {limit:g} s")
     elif stop():
         write_outcome(folder, "unfinished")
     else:
-        write_outcome(folder, *ending(returncode, output_of(folder)))
+        output = (folder / "output.txt").read_text(errors="replace")
+        write_outcome(folder, *ending(returncode, output))

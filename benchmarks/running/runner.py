@@ -5,9 +5,9 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import filelock
@@ -26,110 +26,112 @@ MOST_REMOTE_JOBS = 1000  # that are handed to a cluster at a time
 @contextmanager
 def claim(out: Path) -> Iterator[None]:
     """Make a results folder, and keep other commands out of it until this one ends or is killed."""
-    lock = filelock.FileLock(out / ".lock", blocking=False)
     try:
         out.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
+        lock = filelock.FileLock(out / ".lock").acquire(blocking=False)
     except filelock.Timeout as error:
-        remedy = "wait for that command, or name another"
-        raise UsageError(f"--out {out} is in use: {remedy}") from error
+        raise UsageError(f"--out {out} is in use: wait, or name another") from error
     except OSError as error:
         raise UsageError(f"--out {out} cannot be written: {error}") from error
-    try:
+    with lock:
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while busy := next(filter(is_running, out.glob("runs/*/*/*")), None):
-            problem = f"--out {out} is in use: the run in {busy} has yet to stop"
-            require(time.monotonic() < deadline, problem)
-            time.sleep(0.1)
+        for folder in out.glob("runs/*/*/*"):
+            while is_running(folder):
+                problem = f"--out {out} is in use: the run in {folder} has yet to stop"
+                require(time.monotonic() < deadline, problem)
+                time.sleep(0.1)
         yield
-    finally:
-        lock.release()
 
 
 class Runner:
-    """Within its block, SIGINT and SIGTERM stop every run at a checkpoint, and raise Stopped."""
+    """Within its block it has the results folder to itself, and SIGINT and SIGTERM raise Stopped.
 
-    def __init__(self, workers: int, time_limit: float | None = None, scheduler: str | None = None):
+    The block ends only once every run has stopped, at a checkpoint if it can.
+    """
+
+    def __init__(
+        self, out: Path, workers: int, time_limit: float | None = None, scheduler: str | None = None
+    ) -> None:
         require(workers > 0, "--workers must be above 0")
         require(time_limit is None or time_limit > 0, "--time-limit must be above 0")
-        self.workers = workers
-        self.time_limit = time_limit
-        self.scheduler = scheduler
-        self.cluster: Cluster | None = None
-        self.signals: list[int] = []
-        self.stopping = False
-        self.idle: queue.LifoQueue[Launcher] = queue.LifoQueue()  # the warmest comes first
+        self.out, self.workers = out, workers
+        self.time_limit, self.scheduler = time_limit, scheduler
         self.pool = futures.ThreadPoolExecutor(MOST_REMOTE_JOBS if scheduler else workers)
-        self.cleanup = ExitStack()
+        self.idle: queue.LifoQueue[Launcher] = queue.LifoQueue()  # the warmest comes first
+        self.cluster: Cluster | None = None
+        self.running: dict[Path, futures.Future[None]] = {}  # by the job's folder
+        self.dropped: set[Path] = set()  # the folders of the jobs that are to stop
+        self.signal = 0
 
     def __enter__(self) -> "Runner":
-        if self.scheduler:
-            self.cluster = Cluster(self.scheduler)
-            self.cleanup.callback(self.cluster.close)
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self.cleanup.callback(signal.signal, number, signal.signal(number, self.receive))
+        with ExitStack() as stack:
+            stack.enter_context(claim(self.out))
+            if self.scheduler:
+                self.cluster = stack.enter_context(closing(Cluster(self.scheduler)))
+            for _ in range(self.workers):
+                self.idle.put(stack.enter_context(closing(Launcher(LAUNCH, CAN_FORK))))
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    stack.callback(signal.signal, number, signal.signal(number, self.receive))
+            self.cleanup = stack.pop_all()
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.stopping = True
+        self.dropped.update(self.running)
         with self.cleanup:
             self.pool.shutdown(cancel_futures=True)
-        self.heed_signals()
+        self.heed_signal()
 
     def receive(self, number: int, frame: object) -> None:
-        self.signals.append(number)
-        self.stopping = True
+        self.signal = self.signal or number
 
-    def heed_signals(self) -> None:
-        if self.signals:
-            raise Stopped(self.signals[0])
+    def heed_signal(self) -> None:
+        if self.signal:
+            raise Stopped(self.signal)
 
     @property
-    def capacity(self) -> int:
-        """How many jobs can run at a time."""
-        return max(1, self.cluster.threads) if self.cluster else self.workers
+    def has_room(self) -> bool:
+        return len(self.running) < (self.cluster.threads if self.cluster else self.workers)
 
-    @contextmanager
-    def launcher(self) -> Iterator[Launcher]:
+    def run(self, job: Job, place: Callable[..., None], time_limit: float | None) -> None:
+        def stop() -> bool:
+            return bool(self.signal) or job.folder in self.dropped
+
+        if not (stop() or job.is_finished or job.changed_input):
+            place(job, time_limit, stop)
+
+    def locally(self, job: Job, time_limit: float | None, stop: Callable[[], bool]) -> None:
+        launcher = self.idle.get()
         try:
-            launcher = self.idle.get_nowait()
-        except queue.Empty:
-            launcher = Launcher(LAUNCH, CAN_FORK)
-            self.cleanup.callback(launcher.close)
-        try:
-            yield launcher
+            execute(launcher, job.request, time_limit, stop)
         finally:
             self.idle.put(launcher)
 
-    def submit(self, job: Job) -> futures.Future[None]:
-        job.prepare()
-        return self.pool.submit(self.run, job)
+    def submit(self, jobs: Iterable[Job]) -> None:
+        place = self.cluster.execute if self.cluster else self.locally
+        for job in jobs:
+            if job.folder not in self.running:
+                job.prepare()
+                self.running[job.folder] = self.pool.submit(self.run, job, place, self.time_limit)
 
-    def run(self, job: Job) -> None:
-        def stop() -> bool:
-            return self.stopping or job.dropped
-
-        if job.is_finished or job.changed_input:
-            return
-        if self.cluster:
-            return self.cluster.execute(job, self.time_limit, stop)
-        with self.launcher() as launcher:
-            execute(launcher, job.request, self.time_limit, stop)
-
-    def wait(self, running: Iterable[futures.Future[None]]) -> set[futures.Future[None]]:
-        """Wait a moment for one of these to end, and give those that have."""
+    def wait(self) -> int:
+        """Wait a moment for a job to end, and count those that have."""
         # In short waits, since a signal that lands on another thread does not wake this one.
-        done = futures.wait(running, 0.2, futures.FIRST_COMPLETED).done
-        self.heed_signals()
-        for future in done:
-            future.result()
-        return done
+        futures.wait(self.running.values(), 0.2, futures.FIRST_COMPLETED)
+        self.heed_signal()
+        ended = [folder for folder, future in self.running.items() if future.done()]
+        for folder in ended:
+            self.running.pop(folder).result()
+        return len(ended)
 
     def run_all(self, jobs: Sequence[Job]) -> None:
-        running = {self.submit(job) for job in jobs}
+        self.submit(jobs)
         with tqdm(total=len(jobs), unit="run", disable=None if jobs else True) as bar:
-            while running:
-                done = self.wait(running)
-                running -= done
-                bar.update(len(done))
+            while self.running:
+                bar.update(self.wait())
+
+    def run_here(self, job: Job, time_limit: float | None) -> None:
+        """On this machine, for a job that needs the harness itself."""
+        job.prepare()
+        self.run(job, self.locally, time_limit)
+        self.heed_signal()

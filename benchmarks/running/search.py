@@ -7,8 +7,7 @@ and a failed trial can never go on.
 import json
 import math
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import optuna
@@ -31,7 +30,9 @@ NAME = "tune"
 RANDOM_TRIALS = 8  # before the sampler chooses
 UNPRUNED_TRIALS = 5  # so many run to their end before any is pruned
 MOST_KILLS = 3  # a trial whose runs are killed so often is taken to need too much memory
-Judge = Callable[[dict[str, list[float]]], float]  # a trial's value, from its returns by env
+Returns = dict[str, list[float]]  # by env
+Judge = Callable[[Returns], float]  # gives a trial's value
+CUT_SHORT = "a run was cut short: {}; the same command goes on from here"
 
 
 def open_journal(path: Path) -> JournalStorage:
@@ -46,18 +47,13 @@ def open_journal(path: Path) -> JournalStorage:
     return JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
 
 
-@dataclass
-class Attempt:
-    """A trial whose runs are under way."""
-
-    trial: optuna.Trial
-    jobs: list[Job]
-    seen: int  # how many of its evaluations have been read
-    pruned: bool = False
-
-    def drop(self) -> None:
-        for job in self.jobs:
-            job.dropped = True
+def final_returns(jobs: list[Job]) -> Returns:
+    """Those of the runs that have finished."""
+    returns: Returns = {}
+    for job in jobs:
+        if "return" in (run := read_job(job.folder)):
+            returns.setdefault(job.env_id, []).append(run["return"])
+    return returns
 
 
 class Search:
@@ -70,7 +66,6 @@ class Search:
         self.runner = runner
         self.prune = prune and not runner.scheduler  # a remote run's log comes back at its end
         self.env_ids = base.env_ids  # those that trials run on
-        self.running: dict[Path, Future[None]] = {}  # by the job's folder
         self.storage = open_journal(base.out / "study.log")
         self.study = self.open_study()
         if not self.scored():  # it has found nothing, perhaps for a cause that is now mended
@@ -142,22 +137,25 @@ class Search:
     def jobs_of(self, number: int, flags: str = "") -> list[Job]:
         """A trial's runs, seed by seed, so that every env is seen before any is repeated."""
         entry = self.space.entry.with_flags(f"trial {number}", flags)
-        jobs, _ = replace(self.base, entries=[entry], env_ids=self.env_ids).jobs()
+        jobs = replace(self.base, entries=[entry], env_ids=self.env_ids).jobs()
         return sorted(jobs, key=lambda job: job.seed)
 
-    def submit(self, jobs: list[Job]) -> None:
-        for job in jobs:
-            if job.folder not in self.running:
-                self.running[job.folder] = self.runner.submit(job)
+    def default_returns(self) -> Returns:
+        """Run the first trial's jobs ahead of it."""
+        jobs = self.jobs_of(0)
+        self.runner.run_all(jobs)
+        self.require_same_files(jobs)
+        for run in (read_job(job.folder) for job in jobs):
+            require(run["status"] != "unfinished", CUT_SHORT.format(run["reason"]))
+        return final_returns(jobs)
 
     def default_flags(self) -> Json:
         """Start the defaults, to learn the values that their script chooses for this budget."""
-        jobs = self.jobs_of(0)
-        self.submit(jobs)
-        run, future = jobs[0].folder / "run", self.running[jobs[0].folder]
-        while not saved_flags(run) and not self.runner.wait([future]):
-            pass
-        return saved_flags(run)
+        first, *_ = jobs = self.jobs_of(0)
+        self.runner.submit(jobs)
+        while first.folder in self.runner.running and not saved_flags(first.folder / "run"):
+            self.runner.wait()
+        return saved_flags(first.folder / "run")
 
     def enqueue(self, trials: int) -> int:
         """Line up the defaults, the trials that were cut short, and a grid if it is small.
@@ -178,7 +176,7 @@ class Search:
                 self.study.enqueue_trial(point)
         return len(self.study.trials) if grid else trials
 
-    def start(self) -> Attempt:
+    def start(self) -> tuple[optuna.Trial, list[Job]]:
         first = self.study.get_trials(deepcopy=False)[0]
         distributions = self.space.distributions
         if first.state == TrialState.WAITING:  # the sampler learns from those defaults that it can
@@ -190,13 +188,12 @@ class Search:
         twins = (x for x in self.scored() if x.params == trial.params)
         twin = next(twins, trial) if trial.number else trial
         jobs = self.jobs_of(twin.number, twin.user_attrs["flags"])
-        self.submit(jobs)
-        seen = self.study.get_trials(deepcopy=False)[trial.number].last_step
-        return Attempt(trial, jobs, seen or 0)
+        self.runner.submit(jobs)
+        return trial, jobs
 
-    def progress(self, jobs: list[Job]) -> Iterator[dict[str, list[float]]]:
+    def progress(self, jobs: list[Job]) -> Iterator[Returns]:
         """For each evaluation, run after run: by env, the final returns so far and then its own."""
-        finals: dict[str, list[float]] = {}
+        finals: Returns = {}
         points = self.base.evaluations
         for job in jobs:
             final = read_job(job.folder).get("return")
@@ -211,23 +208,20 @@ class Search:
                 return
             finals[job.env_id] = [*earlier, final]
 
-    def watch(self, attempt: Attempt, judge: Judge) -> None:
+    def watch(self, trial: optuna.Trial, jobs: list[Job], judge: Judge) -> None:
         """Report the new evaluations, and stop the trial's runs if it is hopeless or has broken."""
-        news = list(self.progress(attempt.jobs))[attempt.seen :]
-        for returns in news:
-            attempt.seen += 1
-            # It is judged once it is halfway on its last env: the first alone may be its weakest.
-            if attempt.seen >= (len(self.env_ids) - 0.5) * self.base.evaluations:
-                attempt.trial.report(judge(returns), attempt.seen)
-        early = attempt.seen < len(attempt.jobs) * self.base.evaluations
-        if self.prune and news and early and attempt.trial.number and attempt.trial.should_prune():
-            attempt.pruned = True
-        over = [job for job in attempt.jobs if not self.is_running(job)]
-        if attempt.pruned or any("return" not in read_job(job.folder) for job in over):
-            attempt.drop()
-
-    def is_running(self, job: Job) -> bool:
-        return job.folder in self.running
+        # It is judged once it is halfway on its last env: the first alone may be its weakest.
+        first = (len(self.env_ids) - 0.5) * self.base.evaluations
+        seen = self.study.get_trials(deepcopy=False)[trial.number].last_step or 0
+        news = [(i, x) for i, x in enumerate(self.progress(jobs), 1) if i >= first and i > seen]
+        for step, returns in news:
+            trial.report(judge(returns), step)
+        early = news and news[-1][0] < len(jobs) * self.base.evaluations
+        if self.prune and early and trial.number and trial.should_prune():
+            trial.set_user_attr("pruned", True)
+        over = [read_job(job.folder) for job in jobs if job.folder not in self.runner.running]
+        if "pruned" in trial.user_attrs or any("return" not in run for run in over):
+            self.runner.dropped.update(job.folder for job in jobs)
 
     def fault_of(self, trial: optuna.Trial, runs: list[Json]) -> str:
         """Why a trial's runs did not all finish. It ends the command if the trial is blameless."""
@@ -238,36 +232,30 @@ class Search:
         reason = next((run["reason"] for run in runs if run["reason"]), "")
         kills = trial.user_attrs.get("kills", 0) + (reason == KILLED)
         trial.set_user_attr("kills", kills)
-        cut = f"a run was cut short: {reason}; the same command goes on from here"
-        require(kills >= MOST_KILLS, cut)
+        require(kills >= MOST_KILLS, CUT_SHORT.format(reason))
         return f"failed: {KILLED}"
 
-    def conclude(self, attempt: Attempt, judge: Judge) -> FrozenTrial:
-        self.require_same_files(attempt.jobs)
-        runs = [read_job(job.folder) for job in attempt.jobs]
+    def conclude(self, trial: optuna.Trial, jobs: list[Job], judge: Judge) -> FrozenTrial:
+        self.require_same_files(jobs)
+        runs = [read_job(job.folder) for job in jobs]
         if all("return" in run for run in runs):
-            returns: dict[str, list[float]] = {}
-            for job, run in zip(attempt.jobs, runs, strict=True):
-                returns.setdefault(job.env_id, []).append(run["return"])
-            return self.study.tell(attempt.trial, judge(returns))
-        if not attempt.pruned:
-            attempt.trial.set_user_attr("fault", self.fault_of(attempt.trial, runs))
+            return self.study.tell(trial, judge(final_returns(jobs)))
+        if "pruned" not in trial.user_attrs:
+            trial.set_user_attr("fault", self.fault_of(trial, runs))
         # As a pruned one, a trial that failed ranks below all that completed, and sets no median.
-        return self.study.tell(attempt.trial, state=TrialState.PRUNED)
+        return self.study.tell(trial, state=TrialState.PRUNED)
 
     def run(self, total: int, judge: Judge) -> Iterator[FrozenTrial]:
         """Bring the study to so many trials, and yield each as it ends."""
         to_start = total - len(self.ended())
-        attempts: list[Attempt] = []
-        while attempts or to_start > 0:
-            while to_start > 0 and (not attempts or len(self.running) < self.runner.capacity):
-                attempts.append(self.start())
+        going: list[tuple[optuna.Trial, list[Job]]] = []
+        while going or to_start > 0:
+            while to_start > 0 and (not going or self.runner.has_room):
+                going.append(self.start())
                 to_start -= 1
-            done = self.runner.wait(self.running.values())
-            self.running = {x: future for x, future in self.running.items() if future not in done}
-            for attempt in list(attempts):
-                if not attempt.pruned:
-                    self.watch(attempt, judge)
-                if not any(map(self.is_running, attempt.jobs)):
-                    attempts.remove(attempt)
-                    yield self.conclude(attempt, judge)
+            self.runner.wait()
+            for trial, jobs in list(going):
+                self.watch(trial, jobs, judge)
+                if not any(job.folder in self.runner.running for job in jobs):
+                    going.remove((trial, jobs))
+                    yield self.conclude(trial, jobs, judge)

@@ -1,18 +1,26 @@
+import sys
 from pathlib import Path
 
 import pytest
-from stand_ins import MY_ENV
+from matplotlib.figure import Figure
+from stand_ins import write_toy
 
 from benchmarks.running import ask
 
 
 @pytest.fixture(autouse=True)
-def checks(monkeypatch):
-    """Saves each compare and tune a process. test_checked_envs.py has the real checks."""
+def unchecked(monkeypatch):
+    """Saves each compare and tune the process that checks an env."""
     monkeypatch.setattr(ask, "findings_in", lambda *_: [])
 
 
 @pytest.fixture
-def my_env(tmp_path):
-    Path("my_env.py").write_text(MY_ENV.format(folder=str(tmp_path)))
-    return ["--env-ids", "my_env:Stalling-v0"]
+def toy(sandbox, monkeypatch):
+    """Writes toy.py. Pictures stay empty, as drawing one takes longer than a toy's run."""
+    write_toy()
+    monkeypatch.setattr(Figure, "savefig", lambda _, path, **options: Path(path).touch())
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # edits here come within one second
+    yield
+    for name in ("my_env", "knobs"):
+        sys.modules.pop(name, None)

@@ -1,93 +1,134 @@
-"""A run is reused just as long as the files that it read are unchanged."""
+"""A run is reused just while its script, its flags and the files that it read are unchanged."""
 
 import json
+import os
 import pickle
 import shutil
 import sys
 from contextlib import ExitStack
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
-from scripts import ROOT, alive, python, refusal, spy, wait_until
-from stand_ins import BRIEF, entries, held, planned, start, start_cluster, toy_line, write_toy
+from scripts import ROOT, alive, python, read_json, refusal, wait_until
+from stand_ins import (
+    BRIEF,
+    COMPARE_TOY,
+    MY_ENV,
+    ON_MY_ENV,
+    edit_toy,
+    held,
+    planned,
+    results,
+    returns,
+    set_level,
+    start,
+    toy_line,
+)
 
 from benchmarks import compare, probes, tune
 from benchmarks.base.script import import_script
-from benchmarks.running import ask
+from benchmarks.running import ask, cluster, inputs, released
 from benchmarks.running.runner import Runner
 
-ENV = 'import gymnasium\ngymnasium.register("Prize-v0", "none:None")\nPRIZE = {}\n'
+pytestmark = pytest.mark.usefixtures("toy")
+PRIZE = "int(Path('prize.txt').read_text())"
 
 
-@pytest.fixture(autouse=True)
-def toy(sandbox, monkeypatch):
-    write_toy()
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # edits here come within one second
-    yield
-    for name in ("prize_env", "knobs"):
-        sys.modules.pop(name, None)
+def test_a_jobs_folder_follows_its_script_and_flags():
+    def folder(entry="toy.py", **flags):
+        return planned(algos=(entry,), **flags)[0].folder
+
+    folders = [folder(), folder("toy.py --x 1"), folder(total_timesteps=5)]
+    assert folder(seeds=9, workers=7) == folders[0]
+    set_level(1)
+    assert len({*folders, folder()}) == 4
 
 
-def write_script(path, level, top="", first=""):
-    """A toy whose level is this expression. It runs `first` at the start of training."""
-    source = Path("toy.py").read_text().replace("args.level -", f"{level} -")
-    source = source.replace("def train(args):\n", f"def train(args):\n    {first}\n")
-    Path(path).parent.mkdir(exist_ok=True)
-    Path(path).write_text(top + source.replace("args.seed / 1000", "9"))
+@pytest.mark.parametrize(
+    ("flags", "file", "travels"),
+    [
+        ("--demos ~/d.npz", "d.npz", True),
+        ("--init-from old", "old/policy.pt", True),
+        ("--init_from=~/old/policy.pt", "old/policy.pt", True),
+        ("--demos set", "set/data/main.hdf5", True),
+        ("--demos toy/own-v0", ".minari/datasets/toy/own-v0/data/main.hdf5", False),
+    ],
+)
+def test_a_run_is_not_reused_once_its_input_changes(flags, file, travels, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, os.getcwd())
+    monkeypatch.delenv("MINARI_DATASETS_PATH", raising=False)
+    Path(file).parent.mkdir(parents=True, exist_ok=True)
+    folders = set()
+    for content in ("old", "new"):
+        Path(file).write_text(content)
+        job = planned(algos=(f"toy.py {flags}",))[0]
+        folders.add(job.folder)
+    assert len(folders) == 2
+    places, request = cluster.luggage(job)
+    cluster.unpack({place: path.read_bytes() for place, path in places.items()}, Path("worker"))
+    flag, word = request["words"][-6:-4]
+    found = [path.read_text() for path in inputs.files_named(flag, f"worker/{word}")]
+    assert found == ["new"] * travels
 
 
-def returns():
-    return [run.get("return") for row in entries() for run in row["runs"]]
-
-
-# Each gives a file, how a run reads it, and how the command line names it.
-INPUTS = {
-    "env": ("prize_env.py", "", "", ["--env-ids", "prize_env:Prize-v0"]),
-    "files": ("prize.txt", "", "", ["--files", "prize.txt"]),
-    "data": ("prize.txt", "", "", []),
-    "flag": ("prize.txt", "", " --resume-like prize.txt", []),
-    "neighbour": ("knobs.py", "import knobs\n", "", []),
-}
+@pytest.mark.slow
+def test_a_run_is_reused_just_while_a_file_that_it_read_or_missed_is_as_it_was():
+    set_level("level", f"try: level = {PRIZE}\n    except OSError: level = 7")
+    Path("prize.txt").unlink()
+    assert compare.main(COMPARE_TOY) == 0 and returns() == [7]
+    for prize, runs in [(1, 2), (100, 3), (1, 3)]:
+        Path("prize.txt").write_text(str(prize))
+        before = results()
+        assert compare.main(COMPARE_TOY) == 0 and returns() == [prize]
+        assert len(results()) == runs and before.items() <= results().items()
 
 
 @pytest.mark.slow
 @pytest.mark.posix
-@pytest.mark.parametrize("kind", INPUTS)
-def test_runs_that_met_an_edited_input_are_not_kept(kind, capsys):
-    name, top, flags, line = INPUTS[kind]
-    Path(name).write_text(ENV.format(1))
-    Path("edit").touch()
-    Path("new").write_text(ENV.format(100))
-    edit = f"Path({name!r}).read_text(); Path('edit').exists() and os.system('cp new {name}')"
-    write_script("mine.py", f"int(Path({name!r}).read_text().split()[-1])", top, edit)
-    source = Path("mine.py").read_text()
-    Path("mine.py").write_text(source.replace("    x: ", "    resume_like: str = ''\n    x: "))
-    line = [*toy_line("mine.py" + flags), *line]
-    assert compare.main(line) == 1
-    assert returns() == [None]
-    assert f"{name} changed" in capsys.readouterr().out
+def test_a_file_that_a_run_or_its_child_wrote_is_no_input():
+    writes = "open('a', 'w').write(str(args.seed)); time.sleep(0.1); os.system('echo $$ > b')"
+    set_level(1, f"{writes}; open('a').read(); open('b').read()")
+    assert compare.main([*COMPARE_TOY, "--seeds", "2"]) == 0
+    before = results()
+    assert compare.main([*COMPARE_TOY, "--seeds", "2"]) == 0 and results() == before
 
-    Path("edit").unlink()
-    Path(name).write_text(ENV.format(1))
-    assert compare.main(line) == 0
-    assert returns() == [1]
+
+@pytest.mark.slow
+@pytest.mark.posix
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("prize.txt", COMPARE_TOY),
+        ("prize.txt", toy_line("toy.py --table prize.txt")),
+        ("my_env.py", [*COMPARE_TOY, *ON_MY_ENV]),
+    ],
+)
+def test_a_run_that_met_an_edited_input_is_not_kept(name, line, capsys):
+    Path(name).write_text(f"{MY_ENV}# 1")
+    Path("new").write_text(f"{MY_ENV}# 100")
+    edit = f"Path({name!r}).read_text(); Path('new').exists() and os.system('cp new {name}')"
+    set_level(f"int(Path({name!r}).read_text().split()[-1])", edit)
+    assert compare.main(line) == 1 and returns() == [None]
+    assert f"{name} changed" in capsys.readouterr().out
+    Path("new").unlink()
+    Path(name).write_text(f"{MY_ENV}# 1")
+    assert compare.main(line) == 0 and returns() == [1]
 
 
 def test_an_edit_that_is_undone_within_a_run_is_seen():
-    Path("prize.txt").write_text("1")
-    edit = "p = Path('prize.txt'); p.write_text('100'); seen = p.read_text(); p.write_text('1')"
-    write_script("mine.py", "int(seen)", first=edit)
-    assert compare.main([*toy_line("mine.py"), "--files", "prize.txt"]) == 1
-    assert returns() == [None]
+    set_level(
+        "seen", f"p = Path('prize.txt'); p.write_text('9'); seen = {PRIZE}; p.write_text('1')"
+    )
+    assert compare.main([*COMPARE_TOY, "--files", "prize.txt"]) == 1 and returns() == [None]
 
 
 @pytest.mark.slow
 @pytest.mark.posix
 def test_an_edit_under_a_killed_harness_is_seen():
-    Path("prize.txt").write_text("1")
     Path("hold").touch()
-    line = [*toy_line("toy.py"), "--files", "prize.txt"]
+    line = [*COMPARE_TOY, "--files", "prize.txt"]
     with ExitStack() as stack:
         start(stack, "benchmarks.compare", *line)
         wait_until(held)
@@ -103,155 +144,128 @@ def test_an_edit_under_a_killed_harness_is_seen():
 @pytest.mark.slow
 def test_a_search_ends_when_an_input_is_edited_and_goes_on_once_it_is_undone(capsys, monkeypatch):
     pytest.importorskip("optuna")
-    Path("prize.txt").write_text("1")
-    write_script("mine.py", "int(Path('prize.txt').read_text())")
-    line = ["--algo", "mine.py", *BRIEF, "--seeds", "1", "--search", "x=9"]
+    set_level(PRIZE)
+    line = ["--algo", "toy.py", *BRIEF, "--seeds", "1", "--search", "x=9"]
     with monkeypatch.context() as patch:  # between two trials
         patch.setattr(tune, "describe", lambda _: str(Path("prize.txt").write_text("100")))
         assert "prize.txt changed" in refusal(tune, capsys, *line)
     Path("prize.txt").write_text("1")
-    assert tune.main(line) == 0
-    assert json.loads(Path("out/best.json").read_text())["trial"] == 0
-
-
-PRICED = """
-import gymnasium as gym
-
-class Priced(gym.Env):
-    observation_space = action_space = gym.spaces.Discrete(1)
-
-    def reset(self, *, seed=None, options=None):
-        return 0, {}
-
-    def step(self, action):
-        return 0, float(open("prize.txt").read()), True, False, {}
-
-gym.register("Priced-v0", Priced, max_episode_steps=1)
-"""
+    assert tune.main(line) == 0 and read_json("out/best.json")["trial"] == 0
 
 
 @pytest.mark.slow
-def test_random_play_is_measured_again_only_if_a_file_that_it_read_has_changed(monkeypatch):
-    Path("prize_env.py").write_text(PRICED)
-    calls = spy(monkeypatch, ask, "call")
-    (job,), _ = planned(algos=("toy.py",), env_ids=("prize_env:Priced-v0",), seeds=1)
-    with Runner(1) as runner:
-        for prize in (1, 1, 100):
+def test_random_play_is_measured_again_only_if_a_file_that_it_read_has_changed():
+    (job,) = planned(algos=("toy.py",), env_ids=ON_MY_ENV[1:], env_kwargs='{"reach": 1.0}')
+    with Runner(Path("out"), 1) as runner:
+        for prize, answers in [(1, 1), (1, 1), (100, 2)]:
             Path("prize.txt").write_text(str(prize))
+            before = results()
             assert ask.random_play(runner, Path("out"), job) == {"return": prize}
-    assert len(calls) == 2
-
-
-def results():
-    return {path: path.stat().st_mtime_ns for path in Path().rglob("result.json")}
-
-
-@pytest.mark.slow
-def test_a_run_is_reused_just_while_a_data_file_that_it_read_is_unchanged():
-    write_script("mine.py", "int(Path('prize.txt').read_text())")
-    for prize, runs in [(1, 1), (100, 2), (1, 2), (100, 2)]:
-        Path("prize.txt").write_text(str(prize))
-        before = results()
-        assert compare.main(toy_line("mine.py")) == 0
-        assert returns() == [prize]
-        assert len(results()) == runs and before.items() <= results().items()
-
-
-@pytest.mark.slow
-def test_a_file_that_a_run_looked_for_in_vain_counts_once_it_is_there():
-    read = "try: level = int(open('prize.txt').read())\n    except OSError: level = 1"
-    write_script("mine.py", "level", first=read)
-    assert compare.main(toy_line("mine.py")) == 0
-    Path("prize.txt").write_text("100")
-    assert compare.main(toy_line("mine.py")) == 0
-    assert returns() == [100]
-
-
-@pytest.mark.slow
-@pytest.mark.posix
-@pytest.mark.parametrize(
-    "writes",
-    ["open('state', 'w').write(str(args.seed))", "time.sleep(0.1); os.system('echo $$ > state')"],
-    ids=["itself", "by another program"],
-)
-def test_a_file_that_a_run_wrote_is_no_input(writes):
-    write_script("mine.py", "1", first=f"{writes}; open('state').read()")
-    line = [*toy_line("mine.py"), "--seeds", "2"]
-    assert compare.main(line) == 0
-    before = results()
-    assert compare.main(line) == 0
-    assert results() == before
+            assert len(results()) == answers and before.items() <= results().items()
 
 
 @pytest.mark.slow
 def test_a_probe_is_not_run_again_after_an_edit_to_code_that_it_never_read():
     shutil.copytree(ROOT / "benchmarks", "benchmarks")
-    Path("mine.py").write_text(Path("toy.py").read_text().replace("args.eval_every", "5000"))
+    edit_toy("args.eval_every", "5000", "mine.py")
     line = ["--algos", "mine.py", "--tasks", "Catch"]
     assert probes.main(line) == 0
     before = results()
     for name in ("toy.py", "benchmarks/compare.py"):
-        with open(name, "a") as file:
-            file.write("# edited\n")
-    assert probes.main(line) == 0
-    assert results() == before and len(before) == 1
+        Path(name).write_text("# edited")
+    assert probes.main(line) == 0 and results() == before and len(before) == 1
 
 
 def test_demonstrations_of_an_env_that_was_edited_meanwhile_are_not_kept(monkeypatch):
-    Path("prize.txt").write_text("1")
-    (expert,) = planned(algos=("bc",), seeds=1, files=(Path("prize.txt"),))[1].values()
-    monkeypatch.setattr(ask, "read_outcome", lambda _: {"status": "finished", "reason": ""})
-
-    def record(runner, function, words):
-        expert.prepare()
-        Path(words[words.index("--out") + 1]).touch()
+    def record(*_):
         Path("prize.txt").write_text("100")
-        return ask.Answer(0, "", 0, [])
+        return {"value": 0}
 
+    expert = planned(algos=("bc",), files=(Path("prize.txt"),))[0].expert
+    monkeypatch.setattr(ask, "read_outcome", lambda _: {"status": "finished", "reason": ""})
     monkeypatch.setattr(ask, "call", record)
-    assert "prize.txt changed" in ask.record_demos(None, expert)[1]
-    assert not (expert.folder / "demos.npz").exists()
+    assert "prize.txt changed" in ask.record_demos(None, expert)[1] and not expert.demos.exists()
+
+
+@pytest.mark.slow
+def test_each_script_has_its_own_neighbours_and_is_run_again_if_they_change():
+    edit_toy("import tyro", "import tyro, knobs")
+    for folder, level in [("a", 1), ("b.b", 2), (".", 100)]:
+        set_level("knobs.LEVEL", path=f"{folder}/my copy.py")
+        Path(folder, "knobs.py").write_text(f"LEVEL = {level}")
+    names = ["a/my copy.py", "b.b/my copy.py"]
+    sys.path.insert(0, str(Path.cwd()))
+    assert [import_script(name).knobs.LEVEL for name in names] == [1, 2]
+    assert compare.main(toy_line(*names)) == 0 and returns() == [1, 2]
+    Path("a/knobs.py").write_text("LEVEL = 30")
+    assert compare.main(toy_line(*names)) == 0 and returns() == [30, 2]
+
+    Path("args.pickle").write_bytes(pickle.dumps(import_script(names[1]).Args(x=7)))  # as for spawn
+    assert (
+        python("-c", "import pickle; print(pickle.load(open('args.pickle', 'rb')).x)").stdout
+        == "7\n"
+    )
+
+
+# --- The runs that an earlier release left --------------------------------------------------------
+
+OLD_LINE = [*COMPARE_TOY, *ON_MY_ENV, "--seeds", "2"]
 
 
 @pytest.fixture
-def experiments():
-    """Two scripts with neighbours of one name, and a third namesake in the current folder."""
-    Path("knobs.py").write_text("LEVEL = 100")
-    for folder, level in (("a", 1), ("b", 2)):
-        write_script(f"{folder}/mine.py", "knobs.LEVEL", top="import knobs\n")
-        Path(folder, "knobs.py").write_text(f"LEVEL = {level}")
-    return toy_line("a/mine.py", "b/mine.py")
+def old_folder(toy):
+    """As version 0.3.0 left it: a finished run and a stopped one, named after the env's module."""
+    assert compare.main(OLD_LINE) == 0
+    plan = read_json("out/plan.json")
+    del plan["inherits"]
+    code = Path("toy.py").read_bytes() + sha256(Path("my_env.py").read_bytes()).digest()
+    for run in plan["runs"]:
+        name = sha256(json.dumps([run["entry"], run["flags"]]).encode() + code).hexdigest()[:12]
+        old = run["folder"][:-12] + name
+        Path("out", run["folder"], "reads.jsonl").unlink()
+        Path("out", run["folder"]).rename(f"out/{old}")
+        run["folder"] = old
+    Path("out/plan.json").write_text(json.dumps(plan))
+    for name in (".written", "curves.csv", f"{old}/run/result.json"):
+        Path("out", name).unlink()
+
+
+@pytest.fixture
+def upgraded(old_folder, monkeypatch):
+    """The toy is one of the project's scripts, and a new release has changed it."""
+    start = sha256(Path("toy.py").read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:8]
+    monkeypatch.setattr(released, "SCRIPTS", {"0.3.0": start})
+    monkeypatch.setattr(released, "ROOT", Path.cwd())
+    runs = []
+    monkeypatch.setattr(released, "upgrade", lambda run, flags: runs.append(run))
+    set_level(200)
+    return runs
 
 
 @pytest.mark.slow
-def test_each_script_imports_its_own_neighbours_and_is_run_again_if_they_change(experiments):
-    assert compare.main(experiments) == 0
-    assert returns() == [1, 2]
-    Path("a/knobs.py").write_text("LEVEL = 30")
-    assert compare.main(experiments) == 0
-    assert returns() == [30, 2]
+def test_old_runs_are_kept_until_their_env_is_edited(old_folder):
+    assert compare.main(OLD_LINE) == 0 and len(results()) == 2 and Path("resumed").exists()
+    Path("my_env.py").write_text(f"{MY_ENV}# edited")
+    assert compare.main(OLD_LINE) == 0 and len(results()) == 4
 
 
 @pytest.mark.slow
-def test_neighbours_travel_to_a_cluster(experiments):
-    pytest.importorskip("distributed")
-    with ExitStack() as stack:
-        address = start_cluster(stack, workers=1)[0]
-        assert compare.main([*experiments, "--scheduler", address]) == 0
-    assert returns() == [1, 2]
-    before = results()
-    Path("a/knobs.py").write_text("LEVEL = 30")
-    assert compare.main(experiments) == 0
-    assert returns() == [30, 2] and len(results().items() - before.items()) == 1
+def test_old_runs_of_a_users_own_script_are_not_inherited_by_its_next_form(old_folder):
+    set_level(200)
+    assert compare.main(OLD_LINE) == 0 and returns() == [200, 200]
 
 
-def test_imported_scripts_have_their_own_neighbours(experiments):
-    sys.path.insert(0, str(Path.cwd()))
-    assert [import_script(f"{folder}/mine.py").knobs.LEVEL for folder in "ab"] == [1, 2]
+@pytest.mark.slow
+def test_the_same_command_goes_on_with_our_new_script_until_that_is_edited(upgraded, capsys):
+    for _ in range(2):
+        assert compare.main(OLD_LINE) == 0 and returns() == [91, 200] and len(results()) == 2
+        assert "version 0.3.0" in capsys.readouterr().out
+    assert [run.parent.name[:7] for run in upgraded] == ["seed102"]
+    edit_toy("200", "300")
+    assert compare.main(OLD_LINE) == 0 and returns() == [300, 300]
 
 
-def test_a_new_process_can_unpickle_what_an_imported_script_defines():
-    write_script("my.dir/mine 2.py", "1")
-    Path("args.pickle").write_bytes(pickle.dumps(import_script("my.dir/mine 2.py").Args(x=7)))
-    done = python("-c", "import pickle; print(pickle.load(open('args.pickle', 'rb')).x)")
-    assert done.stdout == "7\n", done.stderr
+@pytest.mark.slow
+def test_another_command_never_sets_the_old_scripts_runs_beside_new_ones(upgraded):
+    for _ in range(2):
+        assert compare.main([*OLD_LINE, "--seeds", "3"]) == 0 and returns() == [200] * 3

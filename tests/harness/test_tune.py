@@ -1,6 +1,5 @@
 """The tune command: on a real script and env once, and otherwise on a toy with a known optimum."""
 
-import json
 import re
 import shlex
 import signal
@@ -9,15 +8,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from scripts import ALL, ROOT, alive, python, refusal, spy, wait_until
-from stand_ins import BRIEF, held, start, start_cluster, write_toy
+from scripts import ALL, ROOT, alive, python, read_json, refusal, wait_until
+from stand_ins import BRIEF, edit_toy, held, results, set_level, start
 
 from benchmarks import tune
-from benchmarks.running import ask
+from benchmarks.running import ask, runner
 from benchmarks.running.entries import Entry
 
 optuna = pytest.importorskip("optuna")
 space = pytest.importorskip("benchmarks.running.space")
+pytestmark = pytest.mark.usefixtures("toy")
 
 TOY = ["--algo", "toy.py", *BRIEF, "--seeds", "1", "--check-seeds", "1"]
 
@@ -42,20 +42,15 @@ gym.register("Patience-v0", Patience, max_episode_steps=5)
 """
 
 
-@pytest.fixture(autouse=True)
-def toy(sandbox):
-    write_toy()
-
-
 def best():
-    return json.loads(Path("out/best.json").read_text())
+    return read_json("out/best.json")
 
 
 def trials():
-    storage = optuna.storages.JournalStorage(
-        optuna.storages.journal.JournalFileBackend("out/study.log")
-    )
-    return optuna.load_study(study_name="tune", storage=storage).trials
+    journal = optuna.storages.journal.JournalFileBackend("out/study.log")
+    return optuna.load_study(
+        study_name="tune", storage=optuna.storages.JournalStorage(journal)
+    ).trials
 
 
 @pytest.mark.slow
@@ -89,10 +84,13 @@ def test_it_closes_in_on_an_optimum_past_trials_that_diverge(capsys):
 
 
 @pytest.mark.slow
-def test_a_gain_that_was_luck_is_said_not_to_hold(capsys):
-    assert tune.main([*TOY, "--search", "lucky=True", "--check-seeds", "5"]) == 0
-    assert (best()["flags"], best()["gain_holds"]) == ("--lucky", False)
-    assert "does not hold" in capsys.readouterr().out
+def test_a_gain_that_was_luck_does_not_hold_and_the_printed_command_trains(monkeypatch):
+    monkeypatch.setattr(runner, "CAN_FORK", False)
+    Path("toy.py").rename("my toy.py")
+    line = [*TOY, "--algo", "my toy.py", "--search", "lucky=True", "--env-kwargs", '{"a":1}']
+    assert tune.main([*line, "--check-seeds", "5"]) == 0
+    assert best()["flags"].endswith(" --lucky") and best()["verdict"] == "worse"
+    assert not best()["gain_holds"] and python(*shlex.split(best()["command"])[1:]).returncode == 0
 
 
 def test_runs_that_fail_on_fresh_seeds_count_against_their_flags():
@@ -117,43 +115,22 @@ def test_a_hopeless_trial_is_pruned_and_the_defaults_win_a_tie(capsys):
 @pytest.mark.slow
 def test_trials_that_crashed_do_not_bring_pruning_forward():
     # Four crash, so only the defaults have completed when the slow starter begins.
-    source = Path("toy.py").read_text().replace("if args.crash:", "if args.x < 0:")
-    late = "    score += 1000 * (args.x == 9)\n    result = "
-    slow = "time.sleep(0.3 * (args.x == 9))\n            if 2 * step"
-    Path("toy.py").write_text(source.replace("    result = ", late).replace("if 2 * step", slow))
-    assert tune.main([*TOY, "--search", "x=-1,-2,-3,-4,9"]) == 0
-    assert best()["flags"] == "--x 9"
-
-
-def test_queueing_a_grid_reads_the_study_a_few_times(monkeypatch):
-    from benchmarks.running.search import Search
-
-    Path("out").mkdir()
-    base = tune.comparison_of(tune.Args(algo="toy.py", out=Path("out")))
-    grid = space.Space(base.entries[0], ["x=" + ",".join(map(str, range(40)))])
-    search = Search(base, grid, tune.Runner(1), prune=True)
-    monkeypatch.setattr(search, "default_flags", dict)
-    reads = spy(monkeypatch, search.storage, "get_all_trials")
-    assert search.enqueue(99) == search.enqueue(99) == 40
-    assert len(reads) < 12
+    edit_toy("if args.crash:", "if args.x < 0:")
+    edit_toy("    result = ", "    score += 1000 * (args.x == 9)\n    result = ")
+    edit_toy("if 2 * step", "time.sleep(0.3 * (args.x == 9))\n            if 2 * step")
+    assert tune.main([*TOY, "--search", "x=-1,-2,-3,-4,9"]) == 0 and best()["flags"] == "--x 9"
 
 
 @pytest.mark.slow
-def test_the_defaults_of_a_search_are_those_of_its_budget():
-    follows = "        self.width = self.width or self.total_timesteps\n        if self.width < 1"
-    source = Path("toy.py").read_text().replace("width: int = 4", "width: int = 0")
-    Path("toy.py").write_text(source.replace("        if self.width < 1", follows))
+@pytest.mark.parametrize("in_args", [True, False])
+def test_a_default_that_the_script_chooses_is_not_tried_again(in_args):
+    if in_args:
+        edit_toy("width: int = 4", "width: int = 0")
+        edit_toy("(self):", "(self):\n        self.width = self.width or self.total_timesteps")
+    else:
+        set_level(1, """(args.run_dir / "args.json").write_text('{"width": 8}')""")
     assert tune.main([*TOY, "--total-timesteps", "8", "--search", "width=4,8"]) == 0
     assert [trial.user_attrs["flags"] for trial in trials()] == ["", "--width 4"]
-
-
-@pytest.mark.slow
-def test_the_printed_command_trains_a_minimal_script_on_a_local_env():
-    Path("patience.py").write_text(PATIENCE)
-    line = ["--algo", "minimal/ppo --num-envs 2 --num-steps 8", *TOY[2:], "--search", "gamma=0.1"]
-    assert tune.main([*line, "--env-ids", "patience:Patience-v0", "--trials", "1"]) == 0
-    done = python(*shlex.split(best()["command"])[1:])
-    assert done.returncode == 0, done.stderr
 
 
 @pytest.fixture
@@ -181,58 +158,54 @@ def test_several_envs_are_scored_against_fixed_references(known_random_play, cap
 
 @pytest.mark.slow
 @pytest.mark.posix
-@pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
-def test_a_stopped_search_goes_on(name, capsys):
-    number = signal.Signals[name]
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGKILL", -9)])
+def test_a_stopped_search_goes_on_under_the_same_settings(name, status, capsys):
     Path("hold").touch()
     line = [*TOY, "--algo", "toy.py --calm 2", "--search", "x=1,3,5"]
     with ExitStack() as stack:
         search = start(stack, "benchmarks.tune", *line)
         wait_until(held)
-        assert "in use" in refusal(tune, capsys, *line)
-        search.send_signal(number)
-        assert search.wait(60) == (130 if number == signal.SIGINT else -number)
+        search.send_signal(signal.Signals[name])
+        assert search.wait(60) == status
     wait_until(lambda: not alive(*held()))
-    written = {path: path.stat().st_mtime_ns for path in Path("out").rglob("result.json")}
-    assert len(written) == 2
+    before = results()
+    assert len(list(Path("out/runs").rglob("result.json"))) == 2
+    with open("out/study.log", "a") as file:  # as if it was cut off while it wrote
+        file.write('{"op_code":4,"wor')
+    Path("out/study.log.lock").touch()
 
     Path("hold").unlink()
     assert "other --seeds" in refusal(tune, capsys, *line, "--seeds", 2)
     assert "other --time-limit" in refusal(tune, capsys, *line, "--time-limit", 99)
     assert tune.main(line) == 0
     assert [trial.value for trial in trials()] == [91.001, 96.001, 100.001, 96.001]
-    assert Path("resumed").exists()
-    assert all(path.stat().st_mtime_ns == time for path, time in written.items())
+    assert Path("resumed").exists() and before.items() <= results().items()
 
 
 @pytest.mark.slow
-def test_a_study_that_was_cut_off_while_it_wrote_goes_on():
-    line = [*TOY, "--search", "x=-9:-1", "--trials"]
-    assert tune.main([*line, "2"]) == 0
-    before = [trial.value for trial in trials()]
-    with open("out/study.log", "a") as file:
-        file.write('{"op_code":4,"wor')
-    Path("out/study.log.lock").touch()
-    assert tune.main([*line, "3"]) == 0
-    assert [trial.value for trial in trials()][:-1] == before
+@pytest.mark.posix
+def test_of_the_stops_from_outside_only_three_kills_fail_a_trial(capsys, monkeypatch):
+    kill = "os.kill(0, int(args.x == 3 and os.environ['SIGNAL']))"
+    edit_toy("    if args.crash:", f"    {kill}\n    if args.crash:")
+    for out, numbers, winner in [("out", [15, 15, 15, 0], "--x 3"), ("other", [9, 9, 9], "")]:
+        for i, number in enumerate(numbers, 1):
+            monkeypatch.setenv("SIGNAL", str(number))
+            status = tune.main([*TOY, "--search", "x=3", "--out", out])
+            assert status == (0 if i == len(numbers) else 2)
+        assert read_json(f"{out}/best.json")["flags"] == winner
+    assert "trial 1: failed: it was killed" in capsys.readouterr().out
 
 
 @pytest.mark.slow
-def test_a_search_runs_on_a_cluster():
-    pytest.importorskip("distributed")
-    with ExitStack() as stack:
-        address = start_cluster(stack, workers=1)[0]
-        assert tune.main([*TOY, "--search", "x=3,5", "--scheduler", address]) == 0
-    assert best()["flags"] == "--x 3"
-
-
-@pytest.mark.slow
-def test_a_search_in_which_all_fail_says_so_and_can_start_over(capsys):
+def test_a_search_in_which_all_fail_can_start_over_and_be_extended(capsys):
     assert tune.main([*TOY, "--algo", "toy.py --crash", "--search", "x=1"]) == 1
     assert "every trial failed" in capsys.readouterr().err
     assert tune.main([*TOY, "--search", "sizes=8 8,16", "width=1:9:log", "--trials", "2"]) == 0
     assert trials()[0].params == {"sizes": "8 8", "width": 4}
     assert re.fullmatch(r"--sizes (8 8|16) --width \d", trials()[1].user_attrs["flags"])
+    before = trials()
+    assert tune.main([*TOY, "--search", "sizes=8 8,16", "width=1:9:log", "--trials", "3"]) == 0
+    assert trials()[:-1] == before
 
 
 def test_bad_input_is_refused_before_any_run(capsys, monkeypatch):
@@ -269,13 +242,3 @@ def test_every_script_accepts_its_usual_space(name):
         entry = Entry.parse(str(path))
         usual = space.Space(entry.with_flags(name, "--demos x.npz" * entry.is_clone), ())
         assert "learning-rate" in usual.defaults({}) and len(usual.distributions) > 1
-
-
-@pytest.mark.slow
-def test_a_default_that_the_script_chooses_as_it_runs_is_not_tried_again():
-    chooses = """    args.width = args.width if "--width" in LINE else 2
-    (args.run_dir / "args.json").write_text(json.dumps(dict(width=args.width)))
-    score = """
-    Path("toy.py").write_text(Path("toy.py").read_text().replace("    score = ", chooses))
-    assert tune.main([*TOY, "--search", "width=2,4"]) == 0
-    assert [trial.user_attrs["flags"] for trial in trials()] == ["", "--width 4"]

@@ -1,9 +1,10 @@
-"""For the harness's tests: a script with no torch in it, and a cluster on the loopback address."""
+"""For the harness's tests: a script with no torch in it, an env, and short ways to use them."""
 
 import json
-import os
+import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 from scripts import wait_until
@@ -32,6 +33,9 @@ class Args:
     width: int = 4
     sizes: tuple[int, ...] = (8, 8)
     env_id: str = ""
+    env_kwargs: str = "{{}}"
+    max_episode_steps: int | None = None
+    table: str = ""
     seed: int = 1
     threads: int = 1
     total_timesteps: int = 4
@@ -73,32 +77,43 @@ if __name__ == "__main__":
 BRIEF = ["--total-timesteps", "4", "--evaluations", "4", "--out", "out", "--workers", "1"]
 COMPARE_TOY = ["--algos", "toy.py", *BRIEF, "--seeds", "1"]
 
-# For a real script.
-TINY = ["--total-timesteps", "600", "--evaluations", "3", "--eval-episodes", "3", "--out", "out"]
-QUICK = "--num-envs 4 --num-steps 25 --update-epochs 1"
-
-# An env that the harness has never seen. While the file `hold` exists, it stalls in mid-run.
+# It pays what the file prize.txt says. With no reach, benchmarks.check finds a fault in it.
 MY_ENV = """
-import os, pathlib, sys, time
 import gymnasium as gym
-from gymnasium.envs.classic_control import CartPoleEnv
 
-class Stalling(CartPoleEnv):
-    age = 0
+class Priced(gym.Env):
+    observation_space = gym.spaces.Discrete(1)
+
+    def __init__(self, reach=0.0):
+        self.action_space = gym.spaces.Box(-reach, reach, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
 
     def step(self, action):
-        self.age += 1
-        if self.age >= 60 and "--run-dir" in sys.argv and os.path.exists({folder!r} + "/hold"):
-            pathlib.Path({folder!r}, f"{{os.getpid()}}-{{os.getppid()}}.pid").touch()
-            time.sleep(0.02)
-        return super().step(action)
+        return 0, float(open("prize.txt").read()), True, False, {}
 
-gym.register("Stalling-v0", Stalling, max_episode_steps=30, reward_threshold=25)
+gym.register("Priced-v0", Priced, max_episode_steps=1)
 """
+ON_MY_ENV = ["--env-ids", "my_env:Priced-v0"]
 
 
 def write_toy():
     Path("toy.py").write_text(TOY.format(home=str(Path.cwd())))
+    Path("my_env.py").write_text(MY_ENV)
+    Path("prize.txt").write_text("1")
+
+
+def edit_toy(old, new, path="toy.py"):
+    source = Path("toy.py").read_text()
+    assert old in source
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_text(source.replace(old, new))
+
+
+def set_level(level, first="", path="toy.py"):
+    """Makes the toy's level this expression, which is worked out after the statement `first`."""
+    edit_toy("    score = args.level", f"    {first}\n    score = 9 + {level}", path)
 
 
 def toy_line(*algos):
@@ -106,13 +121,23 @@ def toy_line(*algos):
     return ["--algos", *algos, *COMPARE_TOY[2:]]
 
 
-def entries(out="out"):
-    return json.loads(Path(out, "summary.json").read_text())["entries"]
+def summary(key, out="out"):
+    return json.loads(Path(out, "summary.json").read_text())[key]
+
+
+def returns():
+    """Those of all runs, without the little that a toy adds for its seed."""
+    runs = [run for row in summary("entries") for run in row["runs"]]
+    return [round(run["return"]) if "return" in run else None for run in runs]
+
+
+def results():
+    return {path: path.stat().st_mtime_ns for path in Path().rglob("result.json")}
 
 
 def planned(**flags):
-    """The jobs and experts of a comparison with these flags."""
-    return compare.comparison_of(compare.Args(**flags)).jobs()
+    """The jobs of a comparison with these flags."""
+    return compare.comparison_of(compare.Args(**{"seeds": 1} | flags)).jobs()
 
 
 def outcomes():
@@ -131,17 +156,11 @@ def start(stack, *line, **options):
     return process
 
 
-def start_cluster(stack, workers):
-    """Gives its address, the scheduler and the workers, which see none of the project's files."""
-    home = Path("elsewhere").resolve()
-    home.mkdir()
-    bare = {"cwd": home, "env": {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}}
-    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    card = home / "scheduler.json"
-    line = ["dask", "scheduler", *loopback, "--port", "0", "--scheduler-file", card]
-    scheduler = start(stack, *line, **bare)
-    wait_until(lambda: card.exists() and card.read_text().strip().endswith("}"))
-    address = json.loads(card.read_text())["address"]
-    line = ["dask", "worker", address, *loopback, "--nthreads", "1", "--no-nanny"]
-    line += ["--local-directory", home]
-    return address, scheduler, [start(stack, *line, **bare) for _ in range(workers)]
+def interrupt_once(condition, number=signal.SIGINT):
+    """The signal lands on a thread other than the main one."""
+
+    def interrupt():
+        wait_until(condition)
+        signal.raise_signal(number)
+
+    threading.Thread(target=interrupt).start()
