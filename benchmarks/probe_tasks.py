@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 
 class _Task(gym.Env):
@@ -16,7 +16,7 @@ class _Task(gym.Env):
     ability: str  # what it isolates
     hint: str  # what a failure suggests
     budget: int  # env steps to learn it in
-    best: float  # the return of the best policy
+    best: float  # the return that scores 1: the best policy's, unless the task states a rule
     length: int  # the most steps in an episode
     floor: float | None = None  # the return that scores 0, if not that of random play
 
@@ -43,10 +43,11 @@ class _Task(gym.Env):
 
 
 class _TimeLimit(_Task):
-    """Stay for 1 a step, or leave for 3. A time limit cuts training episodes after one step.
+    """Stay for 1 a step, or leave for 1.25. A time limit cuts training episodes after one step.
 
     Only an episode that starts from a seed, as in an evaluation, lasts long enough for staying to
     pay. With one limit for both, to ignore what follows the limit would be the best policy.
+    The gap is small, so that a slow critic has crossed it before the policy settles on leaving.
     """
 
     ability = "time limits"
@@ -63,7 +64,7 @@ class _TimeLimit(_Task):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         leaves = bool(action)
-        return self.show(), 3.0 if leaves else 1.0, leaves, self.cut_short, {}
+        return self.show(), 1.25 if leaves else 1.0, leaves, self.cut_short, {}
 
 
 class _Bridge(_Task):
@@ -209,8 +210,7 @@ class _Umbrella(_Task):
 class _DeepSea(_Task):
     """Sink for 20 steps, drifting left for free or right at a small cost. Only all right finds 1.
 
-    Random play does that once in a million episodes, so it takes a plan that is kept to. It is
-    after Osband et al., 2020 (https://arxiv.org/abs/1908.03568), whose actions also vary by cell.
+    Random play does that once in a million episodes, so it takes a plan that is kept to.
     """
 
     ability = "deep exploration"
@@ -230,6 +230,65 @@ class _DeepSea(_Task):
             return 0.0, False
         self.column += 1
         return (self.column == self.length) - 0.01 / self.length, False
+
+
+class _Currents(_DeepSea):
+    """A deep sea of 10 steps, in which each cell has its own action for going right.
+
+    A policy that ignores its input cannot solve it. It is the form of Osband et al., 2020
+    (https://arxiv.org/abs/1908.03568), which shows the cell as one mark on a grid.
+    """
+
+    ability = "exploration cell by cell"
+    hint = "exploration fades before it has tried both actions in the cells that are seldom reached"
+    budget, length = 100_000, 10
+    observation_space = Box(0, 1, (10, 10))
+    right = np.random.default_rng(7).integers(2, size=(10, 10))
+
+    def show(self) -> np.ndarray:
+        grid = np.zeros((10, 10), np.float32)
+        if self.time < self.length:
+            grid[self.time, self.column] = 1
+        return grid
+
+    def move(self, action: Any) -> tuple[float, bool]:
+        return super().move(action == self.right[self.time, self.column])
+
+
+class _Tills(_Task):
+    """Open up to five tills in each of three shops, 100 times. Each costs 2 and serves two people.
+
+    People come at random, at a rate that swings. They spend 2 on average, and in each step a
+    quarter of those who still wait give up. Scores count from the best constant choice to the rule.
+    """
+
+    ability = "noisy, long episodes"
+    hint = "the luck of later steps drowns the effect of an action: see the GAE lambda"
+    budget, best, length = 100_000, 1000.0, 100
+    observation_space, action_space = Box(0, np.inf, (2, 3)), MultiDiscrete([6, 6, 6])
+    floor = 517.0  # two tills in each shop
+
+    @staticmethod
+    def rule(obs: np.ndarray) -> np.ndarray:
+        """Open as many tills as those who wait, and half of those who are expected, would fill."""
+        waiting, rate = obs
+        return np.minimum((waiting + rate / 2) / 2, 5).round().astype(int)
+
+    def begin(self) -> None:
+        self.waiting = np.zeros(3, int)
+        self.phase = self.np_random.uniform(0, 2 * np.pi, 3)
+
+    def show(self) -> np.ndarray:
+        self.rate = 4 + 3.5 * np.sin(self.phase + 2 * np.pi * self.time / 50)
+        return np.array([self.waiting, self.rate], np.float32)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        present = self.waiting + self.np_random.poisson(self.rate)
+        served = np.minimum(present, 2 * action)
+        self.waiting = self.np_random.binomial(present - served, 0.75)
+        spent = self.np_random.gamma(served.sum(), 2)
+        self.time += 1
+        return self.show(), float(spent - 2 * action.sum()), False, False, {}
 
 
 class _Hills(_Task):
@@ -333,7 +392,7 @@ class _Parallax(_Meadow):
 
 _KINDS: tuple[Any, ...] = (
     *(_TimeLimit, _Bridge, _Crash, _Tariff, _Casino, _Umbrella),
-    *(_Clutter, _Gauges, _DeepSea, _Hills, _Thermostat, _Catch),
+    *(_Clutter, _Gauges, _DeepSea, _Currents, _Hills, _Thermostat, _Catch, _Tills),
     *(_Meadow, _Parallax),
 )
 TASKS = {kind.__name__.removeprefix("_"): kind for kind in _KINDS}

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 from scripts import ROOT
@@ -25,6 +26,7 @@ BEST_PLAY = {
     "Casino": lambda env: 40,
     "Umbrella": lambda env: int(env.rain > 0),
     "DeepSea": lambda env: 1,
+    "Currents": lambda env: env.right[env.time, env.column],
     "Hills": lambda env: env.bonus.argmax(),
     "Thermostat": lambda env: [50 + 40 * env.dial],
     "Catch": lambda env: 1 + int(env.ball > env.paddle) - int(env.ball < env.paddle),
@@ -33,23 +35,41 @@ BEST_PLAY = {
 }
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_a_task_is_a_sound_env_in_which_the_best_play_gets_the_stated_return(task):
+def returns_of(task, choose, episodes):
     env = gym.make(probes.env_id_of(task), disable_env_checker=True)
     check_env(env.unwrapped, skip_render_check=True)
-    choose = BEST_PLAY.get(task, lambda env: env.cue)
-    for seed in range(30):
+    totals = np.zeros(episodes)
+    for seed in range(episodes):
         env.reset(seed=seed)
-        total, ended = 0, False
+        ended = False
         while not ended:
             obs, reward, terminated, truncated, _ = env.step(choose(env.unwrapped))
             assert obs in env.observation_space
-            total, ended = total + reward, terminated or truncated
-        assert total == pytest.approx(TASKS[task].best, abs=1e-6)
+            totals[seed] += reward
+            ended = terminated or truncated
+    return totals
+
+
+@pytest.mark.parametrize("task", sorted(TASKS.keys() - {"Tills"}))
+def test_a_task_is_a_sound_env_in_which_the_best_play_gets_the_stated_return(task):
+    choose = BEST_PLAY.get(task, lambda env: env.cue)
+    assert returns_of(task, choose, 30) == pytest.approx(TASKS[task].best, abs=1e-6)
+
+
+def test_the_scale_of_tills_runs_from_the_best_constant_choice_to_its_rule():
+    tills = TASKS["Tills"]
+    by_rule = returns_of("Tills", lambda env: tills.rule(env.show()), 50).mean()
+    constant = [returns_of("Tills", lambda _, n=n: np.full(3, n), 30).mean() for n in (1, 2, 3)]
+    assert [by_rule, max(constant)] == pytest.approx([tills.best, tills.floor], abs=30)
+
+
+@pytest.mark.parametrize("action", [0, 1])
+def test_no_constant_action_crosses_the_currents(action):
+    assert returns_of("Currents", lambda _: action, 1).max() <= 0
 
 
 def test_a_score_counts_from_random_play_or_the_tasks_floor():
-    assert probes.zero_of("TimeLimit") == pytest.approx(4, abs=0.1)  # one stay on average, then 3
+    assert probes.zero_of("TimeLimit") == pytest.approx(2.25, abs=0.1)  # a stay, then 1.25
     assert probes.zero_of("Crash") == 2.5
 
 
