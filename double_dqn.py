@@ -120,7 +120,7 @@ class Args:
 def suited_defaults(args: Args, spaces: Spaces) -> dict[str, Any]:
     """The defaults that follow the run. A flag that the user gives always wins."""
     share = args.total_timesteps / Args.total_timesteps
-    factor = np.clip(min(share**0.5, 2.5 * share), 1 / 16, 1)  # a short run updates more often
+    factor = np.clip(share**1.3, 1 / 16, 1)  # with less data, a run needs more updates, not fewer
     counts = ("num_envs", "learning_starts", "train_frequency", "target_network_frequency")
     defaults: dict[str, Any] = {name: math.ceil(factor * getattr(Args, name)) for name in counts}
     if spaces.has_frames:  # long steps kill the convolutions' units
@@ -971,7 +971,7 @@ def check_flags(args: Args) -> None:
     shares = ("gamma", "tau", "start_e", "end_e", "exploration_fraction")
     positive = ["batch_size", "train_frequency", "target_network_frequency", "n_step", "tau"]
     positive += ["num_envs", "max_episode_steps", "learning_rate"]
-    hints = flag_types()
+    sizes, hints = ("num_envs", "batch_size", "buffer_size", "n_step", "threads"), flag_types()
     for name, value in vars(args).items():
         require(name in hints, f"there is no flag {flag(name)}")
         value = str(value) if isinstance(value, Path) else plain(value)
@@ -982,6 +982,7 @@ def check_flags(args: Args) -> None:
         if hints[name] in (int, int | None) and value is not None:
             require(value % 1 == 0, f"{flag(name)} must be a whole number: {value}")
             value = int(value)
+            require(value < 2**31 or name not in sizes, f"{flag(name)} is too large: {value}")
         elif hints[name] == dict[str, Any]:
             require(isinstance(value, dict), f"""{flag(name)} takes JSON, as in '{{"size": 4}}'""")
         elif hints[name] == tuple[int, ...]:

@@ -70,10 +70,10 @@ class Args:
     total_timesteps: int = 65_000  # env steps to train for, rounded up to a whole rollout
     num_envs: int = 32  # envs stepped side by side; fewer in a short run
     num_steps: int = 64  # steps per env in a rollout
-    update_epochs: int = 4  # passes over each rollout; 8 for Box actions
+    update_epochs: int = 4  # passes over each rollout; 8 for Box actions or several softmaxes
     num_minibatches: int = 4  # gradient steps per pass; 8 for frames
     gamma: float = 0.995  # discount per step
-    gae_lambda: float = 0.95  # 0: one-step advantages; 1: Monte Carlo
+    gae_lambda: float = 0.95  # 0: one-step advantages; 1: Monte Carlo; 0.8 for several softmaxes
     clip_coef: float = 0.2  # how far the probability ratio may move from 1
     ent_coef: float = 0.01  # weight of the entropy bonus; 0 for Box actions
     vf_coef: float = 0.5  # weight of the value loss
@@ -119,6 +119,8 @@ def suited_defaults(args: Args, spaces: Spaces) -> dict[str, Any]:
     defaults: dict[str, Any] = {"num_envs": math.ceil(share * Args.num_envs)}
     if spaces.continuous:  # a Gaussian learns less from a pass, and a bonus only keeps it wide
         defaults |= {"update_epochs": 8, "ent_coef": 0.0}
+    if spaces.factored:  # with several draws a step, the luck of later steps drowns an action more
+        defaults |= {"gae_lambda": 0.8, "update_epochs": 8}
     if spaces.has_frames:  # more and shorter steps, as long ones kill the convolutions' units
         defaults |= {"num_minibatches": 8, "learning_rate": min(Args.learning_rate, 1e-3)}
     return defaults
@@ -1022,7 +1024,7 @@ def check_flags(args: Args) -> None:
     """Refuse a flag outside its range, and give each its plain type."""
     shares, positive = ("gamma", "gae_lambda"), ["num_steps", "update_epochs", "num_minibatches"]
     positive += ["num_envs", "max_episode_steps", "learning_rate"]
-    hints = flag_types()
+    sizes, hints = ("num_envs", "num_steps", "threads"), flag_types()
     for name, value in vars(args).items():
         require(name in hints, f"there is no flag {flag(name)}")
         value = str(value) if isinstance(value, Path) else plain(value)
@@ -1033,6 +1035,7 @@ def check_flags(args: Args) -> None:
         if hints[name] in (int, int | None) and value is not None:
             require(value % 1 == 0, f"{flag(name)} must be a whole number: {value}")
             value = int(value)
+            require(value < 2**31 or name not in sizes, f"{flag(name)} is too large: {value}")
         elif hints[name] == dict[str, Any]:
             require(isinstance(value, dict), f"""{flag(name)} takes JSON, as in '{{"size": 4}}'""")
         elif hints[name] == tuple[int, ...]:

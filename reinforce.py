@@ -932,7 +932,7 @@ def plain(value: Any) -> Any:
 def check_flags(args: Args) -> None:
     """Refuse a flag outside its range, and give each its plain type."""
     shares, positive = ("gamma",), ["num_envs", "max_episode_steps", "learning_rate"]
-    hints = flag_types()
+    sizes, hints = ("num_envs", "threads"), flag_types()
     for name, value in vars(args).items():
         require(name in hints, f"there is no flag {flag(name)}")
         value = str(value) if isinstance(value, Path) else plain(value)
@@ -943,6 +943,7 @@ def check_flags(args: Args) -> None:
         if hints[name] in (int, int | None) and value is not None:
             require(value % 1 == 0, f"{flag(name)} must be a whole number: {value}")
             value = int(value)
+            require(value < 2**31 or name not in sizes, f"{flag(name)} is too large: {value}")
         elif hints[name] == dict[str, Any]:
             require(isinstance(value, dict), f"""{flag(name)} takes JSON, as in '{{"size": 4}}'""")
         elif hints[name] == tuple[int, ...]:
@@ -1215,7 +1216,7 @@ class Run:
             spaces, suited = first.spaces, suited_defaults(args, first.spaces)
         usual = suited.get("num_envs", Args.num_envs)
         if first.limit * usual > args.total_timesteps and "num_envs" not in vars(args):
-            suited["num_envs"] = max(1, args.total_timesteps // first.limit)  # each ends an episode
+            suited["num_envs"] = max(4, args.total_timesteps // first.limit)  # some for a baseline
         from_clone = args.init_from and saved["algorithm"] == "bc"
         if from_clone and spaces.continuous:  # its Gaussian is narrow, so long steps wreck it
             suited["learning_rate"] = suited.get("learning_rate", Args.learning_rate) / 10

@@ -989,7 +989,7 @@ def check_flags(args: Args) -> None:
     """Refuse a flag outside its range, and give each its plain type."""
     shares, positive = ("gamma", "gae_lambda"), ["num_steps", "critic_steps"]
     positive += ["num_envs", "max_episode_steps", "learning_rate"]
-    hints = flag_types()
+    sizes, hints = ("num_envs", "num_steps", "threads"), flag_types()
     for name, value in vars(args).items():
         require(name in hints, f"there is no flag {flag(name)}")
         value = str(value) if isinstance(value, Path) else plain(value)
@@ -1000,6 +1000,7 @@ def check_flags(args: Args) -> None:
         if hints[name] in (int, int | None) and value is not None:
             require(value % 1 == 0, f"{flag(name)} must be a whole number: {value}")
             value = int(value)
+            require(value < 2**31 or name not in sizes, f"{flag(name)} is too large: {value}")
         elif hints[name] == dict[str, Any]:
             require(isinstance(value, dict), f"""{flag(name)} takes JSON, as in '{{"size": 4}}'""")
         elif hints[name] == tuple[int, ...]:

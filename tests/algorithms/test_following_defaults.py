@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from scripts import ACTOR_CRITICS, ANY_Q_LEARNER, EACH_LEARNER_FAMILY, EACH_LEARNER_LOOP, over
 from toy_envs import Shows, Toy
 
 import dqn
 import dueling_noisy_dqn
 import ppo
+import reinforce
 from benchmarks.base.script import import_script
 
 COUNTS = ("num_envs", "learning_starts", "train_frequency", "target_network_frequency")
@@ -34,9 +35,8 @@ def chosen(script, space=Toy.observation_space, actions=Toy.action_space, **flag
     ("budget", "counts"),
     [
         (1e6, [32, 2000, 64, 128]),
-        (25_000, [16, 1000, 32, 64]),
-        (5_000, [4, 250, 8, 16]),
-        (100, [2, 125, 4, 8]),
+        (25_000, [6, 330, 11, 22]),
+        (5_000, [2, 125, 4, 8]),
     ],
 )
 def test_q_learnings_counts_shrink_with_a_short_budget(budget, counts):
@@ -54,6 +54,10 @@ def test_a_short_run_of_rollouts_takes_fewer_envs(script, share, envs):
 def test_a_rollout_keeps_its_size_where_long_episodes_allow_few_envs(script):
     usual, few = chosen(script), chosen(script, max_episode_steps=script.Args.total_timesteps // 2)
     assert few.num_envs == 2 and 2 * few.num_steps == usual.num_envs * usual.num_steps
+
+
+def test_a_generous_time_limit_leaves_reinforce_its_baseline():
+    assert chosen(reinforce, max_episode_steps=10**6).num_envs == 4
 
 
 def saved_num_envs(folder):
@@ -105,14 +109,15 @@ def test_on_frames_ppo_makes_twice_the_updates_at_half_the_size():
 @pytest.mark.parametrize(
     ("actions", "given", "expected"),
     [
-        (Discrete(2), {}, (4, 0.01)),
-        (Box(-1, 1, (2,)), {}, (8, 0)),
-        (Box(-1, 1, (2,)), {"update_epochs": 4, "ent_coef": 0.01}, (4, 0.01)),
+        (Discrete(2), {}, (4, 0.01, 0.95)),
+        (MultiDiscrete([8, 8, 8]), {}, (8, 0.01, 0.8)),
+        (Box(-1, 1, (2,)), {}, (8, 0, 0.95)),
+        (Box(-1, 1, (2,)), {"update_epochs": 4, "ent_coef": 0.01}, (4, 0.01, 0.95)),
     ],
 )
 def test_ppos_defaults_follow_the_kind_of_action(actions, given, expected):
     args = chosen(ppo, actions=actions, **given)
-    assert (args.update_epochs, args.ent_coef) == expected
+    assert (args.update_epochs, args.ent_coef, args.gae_lambda) == expected
 
 
 @over(EACH_LEARNER_LOOP)

@@ -25,6 +25,8 @@ BAD_FLAGS = {
     "--hidden-sizes 0": "--hidden-sizes",
     "--eval-episodes 1.5": "--eval-episodes",
     "--batch-size 200 --buffer-size 100": "--buffer-size",
+    "--buffer-size 1e18": "--buffer-size",
+    "--threads 1e12": "--threads",
     "--sed 1": "--sed",
     "--device cuda": "GPU",
     "--render": "--evaluate",
