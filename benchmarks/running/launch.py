@@ -30,6 +30,7 @@ SLOW_IMPORTS = {
     "torch": rb"^(import|from) torch\b",
     "gymnasium": rb"^(import|from) gymnasium\b",
     "tyro": rb"^(import|from) tyro\b",
+    "typeguard": rb"^(import|from) tyro\b",  # tyro imports it when it parses
     "filelock": rb"^(import|from) filelock\b",
     "torch._dynamo": rb"\boptim\.[A-Z]\w*\(",  # torch imports it when it makes its first optimizer
 }
