@@ -64,6 +64,8 @@ class Recording:
         self.observed = {path: x for path, x in parts(env.observation_space) if not is_text(x)}
         spaces = {"/".join(map(str, ("observations", *k))): x for k, x in self.observed.items()}
         spaces["actions"] = env.action_space
+        for name, space in spaces.items():
+            require(space.shape is not None, f"{name} must be one array, and not {space}")
         self.row = {name: np.empty(space.shape, space.dtype) for name, space in spaces.items()}
         self.row |= {"rewards": np.empty((), float), "episode_starts": np.empty((), bool)}
         self.columns = {name: bytearray() for name in self.row}
@@ -109,15 +111,19 @@ class Recording:
         legal = self.actions.read(mask)
         return combined(legal) if fits_both_forms(self.actions.sizes) else np.concatenate(legal)
 
+    def widened(self, mask: np.ndarray | None, width: int) -> np.ndarray:
+        if mask is None:
+            return np.ones(width, bool)
+        return mask if len(mask) == width else combined(self.actions.read(mask))
+
     def arrays(self) -> Json:
         arrays = {
             name: np.frombuffer(self.columns[name], cell.dtype).reshape(-1, *cell.shape)
             for name, cell in self.row.items()
         }
         if widths := {len(mask) for mask in self.masks if mask is not None}:
-            require(len(widths) == 1, "the env gives masks in two forms: keep to one")
-            all_legal = np.ones(widths.pop(), bool)
-            arrays["action_masks"] = np.array([all_legal if x is None else x for x in self.masks])
+            width = max(widths)  # of an env that gives both forms, the joint one can hold all
+            arrays["action_masks"] = np.array([self.widened(mask, width) for mask in self.masks])
         return arrays | {"episode_returns": self.returns, "format_version": FORMAT_VERSION}
 
 

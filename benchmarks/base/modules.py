@@ -66,6 +66,7 @@ def beside(script: Path) -> Iterator[None]:
     """Let imports find the script's own neighbours first, even if others have their names."""
     folder = script.parent
     names = {path.stem for path in folder.iterdir() if is_shadowed(path.stem, folder)}
+    names -= {"__main__", __name__.partition(".")[0]}  # another clone has a harness of its own
     hidden = {x: sys.modules.pop(x) for x in list(sys.modules) if x.partition(".")[0] in names}
     sys.path.insert(0, str(folder))
     try:

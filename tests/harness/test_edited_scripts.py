@@ -55,6 +55,14 @@ def test_a_copy_that_kept_the_stock_name_is_known_by_its_layers(capsys):
     assert len(scores("tanh", "--script", "./ppo.py")) == 3
 
 
+def test_a_script_may_lie_in_another_clone():
+    Path("clone/benchmarks").mkdir(parents=True)
+    Path("clone/benchmarks/__init__.py").touch()
+    shutil.copy(ROOT / "ppo.py", "clone")
+    ppo.train(small(ppo, run_dir="run"))
+    assert scores("run", "--script", "clone/ppo.py") == scores("run")
+
+
 @pytest.mark.slow
 def test_a_dqn_copy_is_played_and_exported_by_its_own_rule(capsys):
     script = edited("dqn", "argmax(", "argmin(")

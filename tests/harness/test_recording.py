@@ -1,5 +1,6 @@
 """The record command: demonstrations and videos from a saved policy."""
 
+import itertools
 import json
 import tracemalloc
 from pathlib import Path
@@ -8,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from played_envs import recorded
+from played_envs import Gate, recorded
 from scripts import refusal, small
 
 import bc
@@ -170,3 +171,31 @@ def test_bc_reads_the_recorded_masks_as_the_env_meant_them(mask, sizes, flags, s
     assert not flags or "--joint-actions" in refusal(bc, capsys, *clone)
     assert bc.main([*clone, *flags, "--run-dir", "clone"]) == 0
     assert bc.load_policy("clone").needs_mask
+
+
+class Switching(Gate):
+    """Each episode gives the next of its masks."""
+
+    def __init__(self, masks):
+        super().__init__(sizes=[2, 3])
+        self.masks = itertools.cycle(masks)
+
+    def reset(self, **options):
+        self.mask = next(self.masks)
+        return super().reset(**options)
+
+
+gym.register("Switching-v0", Switching, max_episode_steps=1)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_masks_in_both_forms_are_recorded_as_joint_ones(order):
+    masks = [[1, 0, 0, 0, 0, 1], None, [0, 1, 1, 1, 0]][::order]
+    flags = ["--env-id", "Switching-v0", "--env-kwargs", json.dumps({"masks": masks})]
+    stored = recorded("random", *flags, "--episodes", 3)["action_masks"].tolist()
+    assert stored[::order] == [[1, 0, 0, 0, 0, 1], [1] * 6, [0, 0, 0, 1, 1, 0]]
+
+
+def test_a_space_that_is_no_array_is_refused(capsys, monkeypatch):
+    monkeypatch.setattr(Dial, "action_space", gym.spaces.Dict(turn=Dial.action_space))
+    assert "one array" in refusal(record, capsys, "random", "--env-id", "Dial-v0")
