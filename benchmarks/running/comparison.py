@@ -182,8 +182,8 @@ def train(runner: Runner, jobs: list[Job]) -> None:
     problems = {folder: ask.record_demos(runner, expert) for folder, expert in experts.items()}
     clones = []
     for job in jobs:
-        if job.expert and not job.is_finished:
-            if problem := problems[job.expert.folder]:
+        if job.expert:  # a finished one is prepared too, which notes its files and its heritage
+            if (problem := problems[job.expert.folder]) and not job.is_finished:
                 write_outcome(job.folder, *problem)
             else:
                 clones.append(job)

@@ -28,7 +28,8 @@ from stand_ins import (
 
 from benchmarks import compare, probes, tune
 from benchmarks.base.script import import_script
-from benchmarks.running import ask, cluster, inputs, released
+from benchmarks.running import ask, cluster, comparison, inputs, released
+from benchmarks.running.process import write_outcome
 from benchmarks.running.runner import Runner
 
 pytestmark = pytest.mark.usefixtures("toy")
@@ -263,6 +264,19 @@ def test_the_same_command_goes_on_with_our_new_script_until_that_is_edited(upgra
     assert [run.parent.name[:7] for run in upgraded] == ["seed102"]
     edit_toy("200", "300")
     assert compare.main(OLD_LINE) == 0 and returns() == [300, 300]
+
+
+def test_a_finished_clone_of_an_earlier_release_is_marked_as_such():
+    (clone,) = planned(algos=("bc",), out=Path("out"))
+    for job in (clone, clone.expert):
+        (job.folder / "run").mkdir(parents=True)
+        (job.folder / "run/result.json").write_text("{}")
+        write_outcome(job.folder, "finished")
+    clone.expert.demos.touch()
+    clone.heritage = {"version": "0.3.0"}
+    with Runner(Path("out"), 1) as runner:
+        comparison.train(runner, [clone])
+    assert read_json(clone.folder / released.HERITAGE) == clone.heritage
 
 
 @pytest.mark.slow
