@@ -243,9 +243,8 @@ class Categorical(nn.Module):
         return torch.stack([F.pad(x, (0, width - x.shape[1]), value=ILLEGAL) for x in parts], dim=1)
 
     def forward(self, logits: Tensor, mask: Tensor, explore: bool = False) -> Tensor:
-        if explore:  # with this noise added, the best logit is a draw from the softmax
-            gumbel = -torch.empty_like(logits).exponential_().log_()
-            logits = logits + gumbel
+        if explore:  # with Gumbel noise added, the best logit is a draw from the softmax
+            logits = logits - torch.empty_like(logits).exponential_().log_()
         return self.table(logits, mask).argmax(dim=2)
 
     def score(self, logits: Tensor, mask: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
