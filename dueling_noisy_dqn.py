@@ -151,6 +151,9 @@ def train(args: Args, env_fn: EnvFn | None = None, on_log: OnLog | None = None) 
             next_update = (before // args.train_frequency + 1) * args.train_frequency
             while envs.steps < min(next_update, args.total_timesteps):
                 explore(agent, envs, replay)
+            # Where moves only cost, sigma shrinks before anything is found, so some envs scout.
+            early = envs.steps < args.exploration_fraction * args.total_timesteps
+            agent.scouting = early and replay.columns["reward"].sum() <= 0
 
             if envs.steps >= warm_up:
                 due = partial(crossings, before, envs.steps)  # how often a period has passed
@@ -229,7 +232,7 @@ class Agent(nn.Module):
             nn.init.zeros_(parameter)  # so that the noise alone makes the first plans
         self.unit = nn.Buffer(torch.ones(()))  # the value of an output of 1, in the env's units
         self.has_unit = nn.Buffer(torch.tensor(not args.scale_rewards))
-        self.epsilon = args.end_e
+        self.epsilon, self.scouting = args.end_e, False
 
     def forward(self, obs: Obs, noisy: bool | Tensor = False) -> Tensor:
         """The value [B, A] of each action. A masked one is never the best."""
@@ -237,7 +240,7 @@ class Agent(nn.Module):
         value = self.value(self.value_stream(hidden, noisy), noisy)
         features = self.advantage_stream(hidden, noisy)
         advantage = self.advantage(features, noisy)
-        if isinstance(noisy, Tensor):  # sigma soon shrinks, so every 8th env plays by noise alone
+        if self.scouting and isinstance(noisy, Tensor):  # every 8th env plays by the noise alone
             advantage[7::8] -= self.advantage.mu(features[7::8])
         q = value + advantage - advantage.mean(dim=1, keepdim=True)
         return torch.where(obs.mask, self.unit * q, ILLEGAL)

@@ -1215,7 +1215,7 @@ class Run:
             spaces, suited = first.spaces, suited_defaults(args, first.spaces)
         usual = suited.get("num_envs", Args.num_envs)
         if first.limit * usual > args.total_timesteps and "num_envs" not in vars(args):
-            suited["num_envs"] = max(4, args.total_timesteps // first.limit)  # some for a baseline
+            suited["num_envs"] = max(2, args.total_timesteps // first.limit)  # a baseline needs 2
         from_clone = args.init_from and saved["algorithm"] == "bc"
         if from_clone and spaces.continuous:  # its Gaussian is narrow, so long steps wreck it
             suited["learning_rate"] = suited.get("learning_rate", Args.learning_rate) / 10

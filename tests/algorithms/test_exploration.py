@@ -46,7 +46,7 @@ def test_an_env_keeps_its_noise_until_its_episode_ends():
 
 def test_every_eighth_env_explores_when_the_learned_values_drown_the_noise():
     _, agent = new_agent(dueling_noisy_dqn, Casino, end_e=0)
-    agent.advantage.mu.bias.data[5] = 100
+    agent.advantage.mu.bias.data[5], agent.scouting = 100, True
     obs, new_episodes = obs_of(dueling_noisy_dqn, [[1]] * 64), torch.ones(64, dtype=torch.bool)
     actions = agent.noisy_action(obs, new_episodes).view(8, 8)
     assert (actions[:, :7] == 5).all() and len(actions[:, 7].unique()) > 3

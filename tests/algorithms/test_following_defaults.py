@@ -57,7 +57,7 @@ def test_a_rollout_keeps_its_size_where_long_episodes_allow_few_envs(script):
 
 
 def test_a_generous_time_limit_leaves_reinforce_its_baseline():
-    assert chosen(reinforce, max_episode_steps=10**6).num_envs == 4
+    assert chosen(reinforce, max_episode_steps=10**6).num_envs == 2
 
 
 def saved_num_envs(folder):
