@@ -73,9 +73,9 @@ class Args:
     update_epochs: int = 4  # passes over each rollout; 8 for Box actions or several softmaxes
     num_minibatches: int = 4  # gradient steps per pass; 8 for frames
     gamma: float = 0.995  # discount per step
-    gae_lambda: float = 0.95  # 0: one-step advantages; 1: Monte Carlo; 0.8 for several softmaxes
+    gae_lambda: float = 0.95  # 0: one step; 1: Monte Carlo; 0.8 for a table or several softmaxes
     clip_coef: float = 0.2  # how far the probability ratio may move from 1
-    ent_coef: float = 0.01  # weight of the entropy bonus; 0 for Box actions
+    ent_coef: float = 0.01  # weight of the entropy bonus; 0.05 for a table; 0 for Box actions
     vf_coef: float = 0.5  # weight of the value loss
     target_kl: float | None = None  # skip the remaining epochs once the policy has moved this far
     learning_rate: float = 1.5e-3  # Adam's step size; 1e-3 for frames
@@ -117,6 +117,9 @@ def suited_defaults(args: Args, spaces: Spaces) -> dict[str, Any]:
     # A short run takes fewer envs, so that it still has many rollouts to learn from.
     share = np.clip(args.total_timesteps / Args.total_timesteps, 1 / 16, 1)
     defaults: dict[str, Any] = {"num_envs": math.ceil(share * Args.num_envs)}
+    table = [len(leaf.sizes) for leaf in spaces.leaves if leaf.kind != "mask"] == [1]
+    if table:  # of one Discrete state: the critic can be exact, but each state must explore alone
+        defaults |= {"gae_lambda": 0.8, "ent_coef": 0.05}
     if spaces.continuous:  # a Gaussian learns less from a pass, and a bonus only keeps it wide
         defaults |= {"update_epochs": 8, "ent_coef": 0.0}
     if spaces.factored:  # with several draws a step, the luck of later steps drowns an action more

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from scripts import ACTOR_CRITICS, ANY_Q_LEARNER, EACH_LEARNER_FAMILY, EACH_LEARNER_LOOP, over
 from toy_envs import Shows, Toy
 
@@ -118,6 +118,20 @@ def test_on_frames_ppo_makes_twice_the_updates_at_half_the_size():
 def test_ppos_defaults_follow_the_kind_of_action(actions, given, expected):
     args = chosen(ppo, actions=actions, **given)
     assert (args.update_epochs, args.ent_coef, args.gae_lambda) == expected
+
+
+@pytest.mark.parametrize(
+    ("space", "expected"),
+    [
+        (Discrete(16), (0.05, 0.8)),
+        (Dict(observation=Discrete(16), action_mask=MultiBinary(2)), (0.05, 0.8)),
+        (Dict(day=Discrete(7), stock=Box(0, 1, (1,))), (0.01, 0.95)),
+        (MultiBinary(16), (0.01, 0.95)),
+    ],
+)
+def test_ppo_explores_more_and_trusts_its_critic_sooner_in_a_table(space, expected):
+    args = chosen(ppo, space)
+    assert (args.ent_coef, args.gae_lambda) == expected
 
 
 @over(EACH_LEARNER_LOOP)
