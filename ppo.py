@@ -75,7 +75,7 @@ class Args:
     gamma: float = 0.995  # discount per step
     gae_lambda: float = 0.95  # 0: one step; 1: Monte Carlo; 0.8 for a table or several softmaxes
     clip_coef: float = 0.2  # how far the probability ratio may move from 1
-    ent_coef: float = 0.01  # weight of the entropy bonus; 0.05 for a table; 0 for Box actions
+    ent_coef: float = 0.01  # the entropy bonus; 0.05 for a table; 0 for a Box or several softmaxes
     vf_coef: float = 0.5  # weight of the value loss
     target_kl: float | None = None  # skip the remaining epochs once the policy has moved this far
     learning_rate: float = 1.5e-3  # Adam's step size; 1e-3 for frames
@@ -120,10 +120,10 @@ def suited_defaults(args: Args, spaces: Spaces) -> dict[str, Any]:
     table = [len(leaf.sizes) for leaf in spaces.leaves if leaf.kind != "mask"] == [1]
     if table:  # of one Discrete state: the critic can be exact, but each state must explore alone
         defaults |= {"gae_lambda": 0.8, "ent_coef": 0.05}
-    if spaces.continuous:  # a Gaussian learns less from a pass, and a bonus only keeps it wide
+    if spaces.continuous or spaces.factored:  # a pass teaches less, and a bonus only adds noise
         defaults |= {"update_epochs": 8, "ent_coef": 0.0}
     if spaces.factored:  # with several draws a step, the luck of later steps drowns an action more
-        defaults |= {"gae_lambda": 0.8, "update_epochs": 8}
+        defaults |= {"gae_lambda": 0.8}
     if spaces.has_frames:  # more and shorter steps, as long ones kill the convolutions' units
         defaults |= {"num_minibatches": 8, "learning_rate": min(Args.learning_rate, 1e-3)}
     return defaults

@@ -110,7 +110,7 @@ def test_on_frames_ppo_makes_twice_the_updates_at_half_the_size():
     ("actions", "given", "expected"),
     [
         (Discrete(2), {}, (4, 0.01, 0.95)),
-        (MultiDiscrete([8, 8, 8]), {}, (8, 0.01, 0.8)),
+        (MultiDiscrete([8, 8, 8]), {}, (8, 0, 0.8)),
         (Box(-1, 1, (2,)), {}, (8, 0, 0.95)),
         (Box(-1, 1, (2,)), {"update_epochs": 4, "ent_coef": 0.01}, (4, 0.01, 0.95)),
     ],
