@@ -243,7 +243,8 @@ def test_a_minimal_scripts_weights_give_the_same_outputs(name):
 @pytest.mark.slow
 def test_a_search_keeps_its_winner_and_its_runs_and_goes_on():
     def results():
-        return {path: path.stat().st_mtime_ns for path in Path("search").rglob("result.json")}
+        found = Path("search").rglob("result.json")  # of which questions/ holds no training runs
+        return {path: path.stat().st_mtime_ns for path in found if "questions" not in path.parts}
 
     def trials():
         backend = optuna.storages.journal.JournalFileBackend("search/study.log")
