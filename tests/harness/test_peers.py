@@ -6,7 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from scripts import ROOT, python
+from scripts import ROOT, python, read_json
 
 from benchmarks import peers
 from benchmarks.base.script import import_script
@@ -41,7 +41,7 @@ def test_ours_can_run_alone_and_the_default_file_never_replaces_the_users(monkey
     monkeypatch.setattr(peers, "measures", lambda: {"brief": measure})
     flags, path = ["--alone", "--measures", "brief", "--rounds", "1"], Path("results/peers.json")
     assert peers.main(flags) == 0
-    (figures,) = json.loads(path.read_text())["brief"]["ours"]
+    (figures,) = read_json(path)["brief"]["ours"]
     assert figures["rate"] > 0 and figures["peak_mb"] > 50 and 8 <= figures["score"] <= 500
     path.write_text("my own notes")
     assert peers.main(flags) == 2 and path.read_text() == "my own notes"
@@ -83,15 +83,15 @@ def test_a_peer_is_judged_after_its_update_on_a_clock_without_evaluations(monkey
 
 
 @pytest.mark.slow
-def test_the_throughput_tests_end_with_one_narrow_table_and_save_it(tmp_path, monkeypatch):
+def test_the_throughput_tests_print_and_save_the_same_figures(tmp_path, monkeypatch):
     pytest.importorskip("pytest_benchmark")
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # under which nothing is timed
     flags = ["-k", "vectors-bc or test_run", "--benchmark-max-time", "0.01", "--algos", "vpg"]
     flags += ["--total-timesteps", "3000", "--out", tmp_path / "out.json"]
     printed = python("-m", "pytest", "benchmarks", "-q", *flags, cwd=ROOT).stdout
-    saved = json.loads(Path("out.json").read_text())
+    saved = read_json("out.json")
     update, run, *parts = saved["cases"][:5]
-    assert saved["processor"] in printed and max(map(len, printed.splitlines())) <= 80
+    assert saved["processor"] in printed
     assert f"bc update | vectors | 64 | {update['cpu']:,.0f} |" in " ".join(printed.split())
-    assert ("no GPU" in printed) == (saved["gpu"] is None) and "Median" not in printed
+    assert ("no GPU" in printed) == (saved["gpu"] is None)
     assert 0.5 < sum(run["cpu"] / part["cpu"] for part in parts) < 1

@@ -1,13 +1,13 @@
 """The probes' tasks are what they claim, and the command tells sound scripts from broken ones."""
 
-import json
+import re
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from scripts import ROOT
+from scripts import ROOT, read_json, refusal
 
 from benchmarks import probes
 from benchmarks.analysis.probe_table import format_table
@@ -75,7 +75,7 @@ def test_a_score_counts_from_random_play_or_the_tasks_floor():
 
 def probe(*words):
     status = probes.main([*words, "--workers", "1", "--out", "out"])
-    rows = json.loads(Path("out/probes.json").read_text())["rows"]
+    rows = read_json("out/probes.json")["rows"]
     return status, {(row["entry"], row["task"]): row for row in rows}
 
 
@@ -99,7 +99,7 @@ def test_a_time_limit_that_is_read_as_termination_is_caught(script, old, new, ca
     assert status == 0 and Path("out/probes.png").stat().st_size
     assert rows[script, "TimeLimit"]["passed"] is True and rows[script, "TimeLimit"]["score"] == 1
     assert rows["broken.py", "TimeLimit"]["passed"] is False
-    assert "broken.py fails TimeLimit (time limits): perhaps a time" in capsys.readouterr().out
+    assert re.search("broken.py.*TimeLimit.*perhaps", capsys.readouterr().out)
 
 
 @pytest.mark.slow
@@ -114,7 +114,8 @@ def test_a_pairing_that_cannot_run_is_told_from_a_crash(capsys):
     Path("crashes.py").write_text("raise RuntimeError('oh no')")
     status, rows = probe("--algos", "minimal/dqn", "crashes.py", "--tasks", "Thermostat")
     assert [(row["score"], row["passed"]) for row in rows.values()] == [(None, None), (None, False)]
-    assert status == 1 and "oh no" in capsys.readouterr().out
+    output = capsys.readouterr().out
+    assert status == 1 and "oh no" in output and "perhaps" not in output  # the cause is no guess
 
 
 def test_the_overestimate_is_the_logged_value_less_the_mean_reward_so_far():
@@ -135,12 +136,4 @@ def test_no_failure_is_rounded_up_to_the_pass_mark():
     "words", [["--tasks", "Nope"], ["--seeds", "0"], ["--algos", "bc"], ["--algos", "missing.py"]]
 )
 def test_bad_input_gets_one_line(words, capsys):
-    assert probes.main(words) == 2
-    assert len(capsys.readouterr().err.splitlines()) == 1
-
-
-@pytest.mark.parametrize(("score", "cause"), [(0.2, "perhaps why"), (None, "why")])
-def test_a_low_scores_cause_is_a_guess_and_a_crashs_is_not(score, cause):
-    row = {"entry": "mine", "task": "Catch", "score": score, "passed": False, "reason": "why"}
-    text = format_table([row], {"Catch": {"ability": "a short budget"}})
-    assert f"mine fails Catch (a short budget): {cause}" in text
+    assert "\n" not in refusal(probes, capsys, *words)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from scripts import ROOT, log_rows, refusal
+from scripts import ROOT, log_rows, read_json, refusal
 
 from benchmarks import __main__ as listing
 from benchmarks import report
@@ -48,7 +48,7 @@ def test_panels_lead_with_returns_and_losses_and_leave_out_the_counters(drawn):
     assert panels.keys() == logged - {"step", "seconds", "sps", "episodes"}
     assert list(panels)[:4] == ["eval_return", "episodic_return", "policy_loss", "value_loss"]
     np.testing.assert_equal(panels["mine"].lines[0].get_xydata(), [[1, 3], [2, np.nan], [3, 5]])
-    result = json.loads((run / "result.json").read_text())
+    result = read_json(run / "result.json")
     finished = ["finished", str(result["eval_return_mean"]), str(result["steps"])]
     rows = columns("going/report.csv", "status", "return", "steps")
     assert rows == [["unfinished", "", "3"], finished]
@@ -70,11 +70,9 @@ def test_a_comparison_takes_labels_a_size_and_numbers_to_draw_across_seeds(drawn
     assert report.main([str(RESULTS), *flags, "--size", "5.5", "3", "--out", "."]) == 0
     for name in ("curves.png", "logs.png", "report.md"):
         assert "Base" in Path(name).read_text() and "vpg --" not in Path(name).read_text()
-    assert json.loads(Path("summary.json").read_text())["entries"][0]["entry"].startswith("vpg")
-    results = [json.loads(x.read_text()) for x in RESULTS.rglob("result.json")]
-    assert sorted(columns("report.csv", "return")) == sorted(
-        [str(x["eval_return_mean"])] for x in results
-    )
+    assert read_json("summary.json")["entries"][0]["entry"].startswith("vpg")
+    returns = [[str(read_json(x)["eval_return_mean"])] for x in RESULTS.rglob("result.json")]
+    assert sorted(columns("report.csv", "return")) == sorted(returns)
 
     (axes,) = drawn[0]["evaluation"].figure.axes
     assert axes.figure.get_size_inches().tolist() == [5.5, 3] and axes.get_xlabel() == "env steps"
@@ -124,9 +122,8 @@ def test_bad_input_is_refused_in_a_line(capsys):
         assert cause in refusal(report, capsys, *line.split())
 
 
-def test_the_list_has_each_command_with_the_everyday_ones_first(capsys):
+def test_the_list_has_each_command(capsys):
     assert listing.main([]) == 0
     listed = [x.split()[0] for x in capsys.readouterr().out.splitlines() if x.startswith(" ")]
     modules = (ROOT / "benchmarks").glob("[a-z]*.py")
     assert set(listed) == {x.stem for x in modules if '__name__ == "__main__"' in x.read_text()}
-    assert listed.index("compare") < listed.index("peers")

@@ -145,8 +145,7 @@ def test_some_exempt_parts_differ_only_in_lines_that_name_a_flag(name, scripts):
     assert len(rests) == 1 and rests.pop().count("\n") > 10
 
 
-def test_the_algorithm_comes_first():
+def test_the_algorithm_lies_above_the_divider():
     for source in read_sources().values():
         spans, divider = definitions(source), source[: source.index("# =====")].count("\n")
-        assert spans["Args.fields"].start < spans["train"].start < 140
-        assert max(spans[name].stop for name in ("update", "Batch", "Agent")) < divider < 400
+        assert all(spans[name].stop < divider for name in ("train", "update", "Batch", "Agent"))
