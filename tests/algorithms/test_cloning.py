@@ -11,7 +11,6 @@ from awkward_envs import Gives, random_demos
 from networks import obs_of
 from scripts import POLICY_GRADIENTS, log_rows, over, read, refusal, same_weights, small
 from torch.testing import assert_close
-from toy_envs import Bandit, Toy
 
 import bc
 import ppo
@@ -179,58 +178,3 @@ def test_a_small_table_with_no_noise_is_repeated_whole():
     assert bc.main(["--demos", write(observations=bits, actions=actions), "--run-dir", "run"]) == 0
     policy = bc.load_policy("run")
     assert [policy(row) for row in bits] == actions.tolist()
-
-
-class Lift(Toy):
-    """Pays 1 for three presses of the button, which is action 1."""
-
-    def reset(self, **options):
-        self.presses = 0
-        return super().reset(**options)
-
-    def outcome(self, action):
-        self.presses += action
-        return float(self.presses == 3), bool(self.presses == 3)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("pressed", "draws"), [(0.4, True), (0.6, False)])
-def test_the_clone_of_a_hesitant_expert_draws_its_actions(pressed, draws, capsys):
-    """Where waiting is the likeliest action, a clone that always takes it never arrives."""
-    demos = write(observations=np.zeros((60, 1)), actions=np.arange(60) < pressed * 60)
-    result = bc.train(bc.Args(demos=demos, max_episode_steps=40), Lift)
-    assert result.eval_returns == [1] * 20
-    assert ("draws" in capsys.readouterr().out) == draws
-    policy = bc.load_policy(result.run_dir)
-    assert {policy([0]) for _ in range(30)} == ({0, 1} if draws else {1})
-    assert policy([0], deterministic=True) == (pressed > 0.5)
-    assert bc.play(bc.Args(evaluate=result.run_dir), Lift) == [1] * 20
-
-
-def tap(top=1.0):
-    return Bandit(gym.spaces.Box(0, top, (1,)), best=0.8 * top)
-
-
-gym.register("Tap-v0", tap, max_episode_steps=1)
-
-
-def tap_demos(top):
-    return write(f"{top}.npz", observations=np.zeros((64, 1)), actions=np.full(64, 0.8 * top))
-
-
-@pytest.mark.parametrize("by_id", [True, False], ids=["env id", "env_fn"])
-def test_a_clone_is_aimed_at_other_bounds_by_init_from_and_by_nothing_else(by_id):
-    def call(function, script, top, **flags):
-        if by_id:
-            return function(script.Args(env_id="Tap-v0", env_kwargs={"top": top}, **flags))
-        return function(script.Args(max_episode_steps=1, **flags), partial(tap, top))
-
-    run = call(bc.train, bc, 1, demos=tap_demos(1), epochs=100).run_dir
-    with pytest.raises(bc.InputError, match="--init-from"):
-        call(bc.train, bc, 100, resume=run, epochs=101)
-    with pytest.raises(bc.InputError, match="--init-from"):
-        call(bc.play, bc, 100, evaluate=run)
-    heirs = {bc: {"demos": tap_demos(100), "epochs": 1}, ppo: {"total_timesteps": 0}}
-    for script, flags in heirs.items():
-        heir = call(script.train, script, 100, init_from=run, **flags)
-        assert heir.policy([0]) == pytest.approx([80], abs=5)

@@ -10,19 +10,11 @@ from toy_envs import Casino, Counter
 GREEDY = {"start_e": 0, "end_e": 0, "sigma0": 0, "learning_starts": 0}  # straying ends a return
 
 
-def fill(script, replay, states, reward, terminated, real, cut):
-    """Write steps [T, N], whose states are numbers. The last row of states follows them."""
-    for t in range(len(reward)):
-        replay.see(obs_of(script, states[t][:, None]))
-        flags = {"terminated": terminated[t], "real": real[t], "cut": cut[t]}
-        replay.write(action=states[t], reward=reward[t], **flags)
-    replay.see(obs_of(script, states[-1][:, None]))
-
-
 @over(ANY_Q_LEARNER)
 @pytest.mark.parametrize("n", [1, 2, 7])
 @pytest.mark.parametrize("buffer_size", [45, 999], ids=["wrapped", "whole"])
 def test_n_step_returns_equal_a_slow_loop(script, n, buffer_size):
+    """A step that exploration chose is marked `cut`. It may start a return, and joins none."""
     rng, states = np.random.default_rng(n), np.arange(41 * 3).reshape(41, 3)
     reward, (terminated, truncated, cut) = rng.normal(size=(40, 3)), rng.random((3, 40, 3)) < 0.1
     real = np.ones((41, 3), bool)
@@ -30,7 +22,11 @@ def test_n_step_returns_equal_a_slow_loop(script, n, buffer_size):
         real[t + 1] = ~(real[t] & (terminated[t] | truncated[t])) & (t < 39)
     args = small(script, num_envs=3, n_step=n, gamma=0.9, buffer_size=buffer_size)
     replay = script.Replay(args, torch.device("cpu"))
-    fill(script, replay, states, reward, terminated, real, cut)
+    for t in range(40):
+        replay.see(obs_of(script, states[t][:, None]))
+        flags = {"terminated": terminated[t], "real": real[t], "cut": cut[t]}
+        replay.write(action=states[t], reward=reward[t], **flags)
+    replay.see(obs_of(script, states[-1][:, None]))
 
     batches, drawn = replay.batches(), set()
     for batch in (next(batches) for _ in range(100)):
@@ -48,27 +44,6 @@ def test_n_step_returns_equal_a_slow_loop(script, n, buffer_size):
             drawn.add(state)
     recent = real & (states >= 120 - buffer_size)
     assert set(states[recent]) <= drawn <= set(states[real]) and min(drawn) > 110 - buffer_size
-
-
-@over(ANY_Q_LEARNER)
-def test_a_return_ends_before_an_action_that_exploration_chose(script):
-    """Step i pays 2 ** i, and steps 2 and 3 stray. Each may start a return, and join none."""
-    args = small(script, num_envs=1, n_step=3, gamma=1, batch_size=200)
-    replay = script.Replay(args, torch.device("cpu"))
-    i = np.arange(8)[:, None]
-    fill(script, replay, i, 2.0 ** i[:7], terminated=i < 0, real=i >= 0, cut=np.isin(i, (2, 3)))
-    batch = next(replay.batches())
-    columns = (batch["obs"].vector[:, 0], batch["next_obs"].vector[:, 0], batch["reward"])
-    found = sorted(set(zip(*(column.tolist() for column in columns), strict=True)))
-    assert found == [
-        (0, 2, 3),
-        (1, 2, 2),
-        (2, 3, 4),
-        (3, 6, 56),
-        (4, 7, 112),
-        (5, 7, 96),
-        (6, 7, 64),
-    ]
 
 
 def saved_columns(result):

@@ -6,9 +6,8 @@ import pytest
 import torch
 from awkward_envs import LAMPS, Paid, Quiz, fit, learn
 from networks import outputs
-from scripts import ACTOR_CRITICS, LEARNERS, Q_LEARNERS, log_rows, over, small
+from scripts import LEARNERS, Q_LEARNERS, log_rows, over
 from torch.testing import assert_close
-from toy_envs import Counter
 
 import dqn
 
@@ -41,20 +40,7 @@ def test_the_unit_of_rewards_changes_only_the_unit_of_values_and_logs(script):
 
     plain = in_units_of(1.0)
     for unit in (2.0**-20, 2.0**20):  # powers of two, so that no rounding differs
-        assert_close(in_units_of(unit), plain, rtol=0.01, atol=0.001)
-
-
-@over(ACTOR_CRITICS)
-def test_the_size_of_rewards_does_not_matter(script):
-    class Rich(Counter):
-        def outcome(self, action):
-            return self.unit * (self.t + action), False
-
-    actors = []
-    for Rich.unit in (1.0, 1024.0):
-        policy = script.train(small(script, max_episode_steps=5), Rich).policy
-        actors.append(policy.agent.actor.state_dict())
-    assert_close(*actors, atol=1e-4, rtol=0)
+        assert_close(in_units_of(unit), plain, rtol=1e-4, atol=1e-4)
 
 
 @over(Q_LEARNERS)

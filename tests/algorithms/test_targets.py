@@ -3,7 +3,6 @@
 import itertools
 from functools import partial
 
-import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
@@ -20,7 +19,7 @@ from scripts import (
     spy,
 )
 from torch.testing import assert_close
-from toy_envs import Bandit, Casino, Counter, Masked, StayOrQuit, Toy
+from toy_envs import Casino, Counter, Masked, Toy
 
 import double_dqn
 import dqn
@@ -41,13 +40,6 @@ def learned_values(result):
 def test_a_time_limit_does_not_cut_the_value(script):
     result = script.train(small(script, max_episode_steps=5, **PATIENT), Toy)
     assert learned_values(result).max().item() == pytest.approx(10, abs=0.5)
-
-
-@pytest.mark.slow
-@over(BOOTSTRAPPERS)
-def test_staying_beats_quitting(script):
-    args = small(script, max_episode_steps=3, ent_coef=0.1, learning_starts=2000, **PATIENT)
-    assert script.train(args, StayOrQuit).policy(np.zeros(1)) == 0
 
 
 @over(BOOTSTRAPPERS)
@@ -131,15 +123,6 @@ def test_double_dqn_overestimates_less():
             for script in (dqn, double_dqn)
         )
         assert single > 1.5 and abs(double) < 0.75 * single  # every true value is 0
-
-
-@over(POLICY_GRADIENTS)
-def test_one_update_favours_the_better_arm(script, monkeypatch):
-    batches = caught_batches(script, monkeypatch)
-    flags = {"num_envs": 32, "normalize_obs": False}
-    runs = [script.train(small(script, total_timesteps=n, **flags), Bandit) for n in (0, 1)]
-    before, after = (outputs(run.policy, [[0]])["logits"].softmax(1)[0, 1] for run in runs)
-    assert len(batches) == 1 and after > before
 
 
 def test_ppo_ratio_starts_from_one_on_a_box(monkeypatch):

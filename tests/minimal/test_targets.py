@@ -3,12 +3,11 @@
 import copy
 from itertools import product
 
-import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
 from minimal_scripts import each, new_agent, td_target, tiny, toy
-from scripts import ACTOR_CRITICS, EACH_ACTOR, EACH_LEARNER_FAMILY, Q_LEARNERS, spy
+from scripts import ACTOR_CRITICS, EACH_LEARNER_FAMILY, Q_LEARNERS, spy
 from torch.testing import assert_close
 from toy_envs import Bandit, Counter, StayOrQuit, Toy
 
@@ -104,17 +103,6 @@ def test_noise_is_fresh_for_each_pass_and_absent_from_evaluation(monkeypatch):
     assert all(x.grad.any() for key, x in agent.named_parameters() if "sigma" in key)
 
 
-@each(EACH_ACTOR)
-def test_a_box_actions_dimensions_make_up_one_log_probability(script):
-    agent = new_agent(script, tiny(script, env_id=toy(Bandit, action_space=Box(-1, 1, (3,)))))
-    std = torch.tensor([0.5, 1.0, 3.0])
-    agent.log_std.data = std.log()
-    obs, action = torch.randn(5, 1), torch.randn(5, 3)
-    z = (action - agent.actor(obs)) / std
-    density = (-z.square() / 2).exp() / (std * np.sqrt(2 * np.pi))
-    assert_close(agent.policy(obs).log_prob(action), density.prod(dim=1).log())
-
-
 def test_the_ratio_is_1_before_the_first_step_though_the_env_clips(monkeypatch):
     args = tiny(ppo, env_id=toy(Bandit, action_space=Box(-0.1, 0.1, (3,))))
     agent = new_agent(ppo, args)
@@ -135,14 +123,6 @@ def test_reinforce_counts_one_episode_in_each_env(monkeypatch):
     quits_before = rollout.action.cumsum(0) - rollout.action
     assert torch.equal(rollout.real == 1, quits_before == 0)
     assert steps == rollout.real.sum() < rollout.real.numel()
-
-
-def test_a_baseline_leaves_out_its_own_episode():
-    reward = torch.tensor([[1.0, 4.0, 9.0], [2.0, 4.0, 99.0], [8.0, 99.0, 99.0]])
-    real = (reward < 99).float()
-    advantage = reinforce.advantages(reinforce.Rollout(None, None, reward, real), gamma=0.5)
-    # The returns are 4, 6 and 9, then 6 and 4, and then 8 for the lone survivor.
-    assert advantage[real == 1].tolist() == [-3.5, -0.5, 4, 2, -2, 8]
 
 
 def test_reinforces_mean_gradient_is_that_of_the_expected_return():

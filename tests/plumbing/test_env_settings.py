@@ -7,8 +7,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from awkward_envs import LAMPS, LENGTH, WHOLE, Paid, Valve, brief, fit
-from scripts import EACH_FAMILY, EACH_RUN, files_of, log_rows, over, read, resume
+from scripts import EACH_FAMILY, files_of, log_rows, over, read, resume
 
+import bc
 import ppo
 
 
@@ -99,14 +100,16 @@ def test_a_resume_in_another_env_is_refused(script):
     assert files_of("run") == before
 
 
-@over(EACH_RUN)
-def test_other_bounds_are_refused_until_init_from_aims_at_them(script):
+@pytest.mark.parametrize(
+    ("script", "heir"), [(ppo, ppo), (bc, bc), (bc, ppo)], ids=lambda script: script.ALGORITHM
+)
+def test_other_bounds_are_refused_until_init_from_aims_at_them(script, heir):
     first, wider = fit(script, Valve, run_dir="run"), partial(Valve, 100.0)
     with pytest.raises(script.InputError, match="--init-from"):
         resume(script, wider)
-    with pytest.raises(script.InputError, match="bounds"):
+    with pytest.raises(script.InputError, match="--init-from"):
         script.play(script.Args(evaluate="run"), wider)
-    args = brief(script, Valve, init_from="run", learning_rate=1e-9, total_timesteps=0)
-    aimed = script.train(args, wider)
+    args = brief(heir, Valve, init_from="run", learning_rate=1e-9, total_timesteps=0)
+    aimed = heir.train(args, wider)
     assert aimed.policy(LAMPS[0]) == pytest.approx(100 * first.policy(LAMPS[0]), rel=1e-3)
     assert aimed.eval_returns == pytest.approx(first.eval_returns, rel=1e-3)

@@ -93,6 +93,7 @@ def test_a_policy_draws_only_if_that_is_clearly_better(script, capsys):
         result = fit(script, Corridor, eval_episodes=episodes, learning_rate=1e-5)
         assert min(result.eval_returns) > -50 and "draw" in capsys.readouterr().out
     assert len({result.policy([1, 1, 1]) for _ in range(40)}) == 2
+    assert len({result.policy([1, 1, 1], deterministic=True) for _ in range(40)}) == 1
     assert script.play(script.Args(evaluate=result.run_dir), Corridor) == result.eval_returns
     assert script.play(script.Args(evaluate=result.run_dir, sample=False), Corridor) == [-50] * 4
     for result in (fit(script, Paid), learn(script, Quiz)):
