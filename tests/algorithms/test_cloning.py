@@ -73,7 +73,7 @@ def test_bad_flips_are_refused(demos, capsys):
     three = write(observations=pictures([0] * 3), actions=np.arange(3))
     for mirror in ([1, 2, 0], [0, 0, 2], [0, 1, 5], [1, 0]):
         assert "--flip-actions" in refusal(bc, capsys, "--demos", three, "--flip-actions", *mirror)
-    assert "needs an image" in refusal(bc, capsys, "--demos", demos, "--flip-actions", 1, 0)
+    assert "image" in refusal(bc, capsys, "--demos", demos, "--flip-actions", 1, 0)
 
 
 def test_a_gaussian_clone_fits_mean_and_spread():

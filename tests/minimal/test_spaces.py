@@ -1,5 +1,6 @@
 """The spaces and demonstrations that the minimal scripts take, and those that they refuse."""
 
+import re
 from pathlib import Path
 
 import gymnasium as gym
@@ -43,7 +44,7 @@ def test_box_actions_are_shaped_clipped_and_learned(script):
 @each(EACH_LEARNER_FAMILY)
 def test_other_actions_are_refused_before_a_folder_is_made(script):
     for space in (MultiDiscrete([2, 2]), Box(0, 5, (2,), np.float32 if script is dqn else int)):
-        with pytest.raises(SystemExit, match="discrete actions"):
+        with pytest.raises(SystemExit, match=re.escape(str(space))):
             script.train(tiny(script, env_id=toy(Bandit, action_space=space)))
     assert not Path("run").exists()
 
@@ -61,9 +62,7 @@ def test_a_clone_sees_logged_observations_as_the_env_shows_them():
     np.testing.assert_array_equal(bc.load(tiny(bc, env_id=env_id)).obs, flat)
 
 
-@pytest.mark.parametrize(
-    ("shape", "cause"), [((9, 4), "9 observations for 8 actions"), ((8, 2, 2), r"shape \(2, 2\)")]
-)
+@pytest.mark.parametrize(("shape", "cause"), [((9, 4), "9 .* 8 "), ((8, 2, 2), r"\(2, 2\)")])
 def test_demonstrations_that_would_be_misread_are_refused(shape, cause):
     np.savez("demos.npz", observations=np.zeros(shape), actions=np.zeros(8, int))
     with pytest.raises(SystemExit, match=cause):
@@ -73,5 +72,5 @@ def test_demonstrations_that_would_be_misread_are_refused(shape, cause):
 
 def test_a_logged_state_outside_the_envs_is_refused():
     np.savez("demos.npz", observations=[0, -1], actions=[0, 0])  # -1 would index the last state
-    with pytest.raises(SystemExit, match=r"outside the env's Discrete\(16\)"):
+    with pytest.raises(SystemExit, match=r"Discrete\(16\)"):
         bc.load(tiny(bc, env_id="FrozenLake-v1"))

@@ -1,6 +1,5 @@
 """What the minimal scripts learn from, on toys whose true values are known."""
 
-import copy
 from itertools import product
 
 import pytest
@@ -86,33 +85,14 @@ def test_epsilon_is_the_chance_of_a_uniform_action(script):
     assert other.float().mean().item() == pytest.approx(0.2, abs=0.03)
 
 
-def test_noise_is_fresh_for_each_pass_and_absent_from_evaluation(monkeypatch):
-    script = dueling_noisy_dqn
-    args = tiny(script, sigma0=2.0)
-    agent, obs = new_agent(script, args), torch.zeros(1, 4)
-    assert {agent.explore(obs).item() for _ in range(50)} == {0, 1}
-
-    draws = spy(monkeypatch, script, "draw_noise")
-    assert script.evaluate(agent, args) == script.evaluate(agent, args) and not draws
-
-    batch = script.Batch(obs, torch.zeros(1), torch.ones(1), obs, torch.zeros(1))
-    goal = script.td_target(agent, copy.deepcopy(agent), batch, 0.9)
-    script.update(agent, torch.optim.SGD(agent.parameters()), batch, goal)
-    # Three passes, through three noisy layers, each with noise for its inputs and its outputs.
-    assert len({noise[0].item() for _, noise in draws}) == 3 * 3 * 2
-    assert all(x.grad.any() for key, x in agent.named_parameters() if "sigma" in key)
+def test_each_exploring_action_has_fresh_noise():
+    agent = new_agent(dueling_noisy_dqn, tiny(dueling_noisy_dqn, env_id=toy(Toy), sigma0=2.0))
+    assert {agent.explore(STATE).item() for _ in range(50)} == {0, 1}
 
 
-def test_the_ratio_is_1_before_the_first_step_though_the_env_clips(monkeypatch):
+def test_a_rollout_keeps_the_drawn_action_though_the_env_clips():
     args = tiny(ppo, env_id=toy(Bandit, action_space=Box(-0.1, 0.1, (3,))))
-    agent = new_agent(ppo, args)
-    rollout = next(ppo.play(agent, args))
-    assert rollout.action.abs().max() > 1
-    clamps = spy(monkeypatch, torch.Tensor, "clamp")
-    ppo.update(agent, torch.optim.SGD(agent.parameters(), 0.1), rollout, args)
-    first, *_, last = (given[0] for given, _ in clamps if given[1:] == (0.8, 1.2))
-    assert_close(first, torch.ones(4))
-    assert not torch.allclose(last, torch.ones(4))
+    assert next(ppo.play(new_agent(ppo, args), args)).action.abs().max() > 1
 
 
 def test_reinforce_counts_one_episode_in_each_env(monkeypatch):

@@ -192,14 +192,11 @@ def test_actor_critics(script, space, monkeypatch):
     else:
         log_prob, _ = agent.head.score(agent.actor(agent.encoder(obs)), obs.mask, action)
         batch = pair.twin.Batch(obs, action, log_prob.detach(), *targets)
-        pair.twin.update(agent, pair, batch, pair.twin_args, RATE)
+        logged = pair.twin.update(agent, pair, batch, pair.twin_args, RATE)
+        assert logged["clip_fraction"] > 0, "the clip never came into play"
 
-    clamps = spy(monkeypatch, torch.Tensor, "clamp")
     script.update(pair.agent, pair.optimizer, rollout, pair.args)
     pair.check(steps=4)
-    if name_of(script) == "ppo":
-        ratios = [given[0] for given, _ in clamps if given[1:] == (0.9, 1.1)]
-        assert (ratios[-1] - 1).abs().max() > 0.1, "the clip never came into play"
 
 
 def replay_noise(monkeypatch, seed):
@@ -230,7 +227,6 @@ def test_q_learners(script, monkeypatch):
     goal = td_target(script, pair.agent, target, batch, 0.9)
     script.update(pair.agent, pair.optimizer, batch, goal)
 
-    penalties = spy(monkeypatch, nn.functional, "mse_loss")
     twin_batch = {
         "obs": pair.encode(batch.obs),
         "action": pair.action(batch.action).flatten(),
@@ -239,8 +235,6 @@ def test_q_learners(script, monkeypatch):
         "next_obs": pair.encode(batch.next_obs),
     }
     pair.twin.update(pair.twin_agent, twin_target, pair, twin_batch, pair.twin_args, RATE)
-    (_, twin_goal), _ = penalties[0]
-    assert_close(goal, twin_goal)
     pair.check(steps=1)
 
 

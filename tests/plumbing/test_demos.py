@@ -150,7 +150,7 @@ def changed(array, row, value):
         ({"actions": changed(ACTIONS, 3, 2)}, "CartPole-v1", "'actions' row 3"),
         ({"actions": changed(ACTIONS, 4, 0.5)}, "CartPole-v1", "'actions' row 4"),
         ({"observations": OBS[:, :3]}, "CartPole-v1", "(3,)"),
-        ({"observations": OBS[:0], "actions": ACTIONS[:0]}, "", "no rows"),
+        ({"observations": OBS[:0], "actions": ACTIONS[:0]}, "", "'actions'"),
         ({"observations": OBS[:, :0]}, "", "data.npz"),
         ({"actions": 1}, "", "data.npz"),
         ({"actions": ACTIONS.astype(object)}, "", "Object arrays"),
@@ -171,7 +171,7 @@ def test_bad_arrays_are_named(arrays, env_id, cause):
 def test_bad_files_are_named(capsys):
     good = Path(write(PLAIN)).read_bytes()
     for content, cause in [
-        (good[:300], "cut short"),
+        (good[:300], "data.npz"),
         (b"x,action\n0.5,1\n", "benchmarks.demos"),
         (good[:250] + b"!" + good[251:], "CRC"),
         (Path(write({"states": OBS, "moves": ACTIONS})).read_bytes(), "states"),

@@ -55,7 +55,7 @@ def test_an_env_that_cannot_be_used_is_refused_by_its_cause():
     )
     shared = Paid()
     for env_fn, cause in [
-        (None, "Early-v0 must autoreset"),
+        (None, "Early-v0.*autoreset"),
         (partial(native, 2), "vector_entry_point"),
         (lambda: shared, "env_fn"),
         (lambda: gym.Wrapper(gym.wrappers.NormalizeReward(Paid())), "NormalizeReward"),

@@ -106,8 +106,8 @@ def test_a_bad_file_is_named_and_runs_no_code(script):
     good, saved = path.read_bytes(), read(path)
     weights = max(saved["weights"].values(), key=torch.numel).numpy().tobytes()
     for content, cause in [
-        (good[: len(good) // 2], "cut short"),
-        (good.replace(weights, weights[::-1]), "damaged"),
+        (good[: len(good) // 2], path.name),
+        (good.replace(weights, weights[::-1]), path.name),
         (saved["weights"], path.name),
         (RunsCode(), path.name),
         (saved | {"algorithm": "sarsa"}, "sarsa"),

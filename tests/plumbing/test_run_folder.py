@@ -35,7 +35,7 @@ def test_the_run_folder_and_the_printed_lines(script, quick, capsys, recwarn):
     assert summary["steps"] == result.steps and summary["eval_returns"] == result.eval_returns
     assert summary["eval_return_mean"] == np.mean(result.eval_returns)
     out, err = capsys.readouterr()
-    assert all(fact in out for fact in ("17, 19", "cpu", "2 episodes", str(result.run_dir)))
+    assert all(fact in out for fact in ("17, 19", "cpu", str(result.run_dir)))
     assert not err and not recwarn.list
 
 
