@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from awkward_envs import LAMPS, LENGTH, Quiz, brief, fit, learn
+from awkward_envs import LAMPS, LENGTH, Quiz, fit, learn
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from scripts import (
     ANY_Q_LEARNER,
@@ -55,8 +55,10 @@ def test_the_best_box_action_is_learned(script, space, best):
 
 
 @over(ANY_Q_LEARNER)
-def test_q_learning_refuses_a_box(script, capsys, tmp_path):
+def test_q_learning_refuses_a_box_and_too_many_combinations(script, capsys, tmp_path):
     assert "ppo.py" in refusal(script, capsys, "--env-id", "Pendulum-v1")
+    with pytest.raises(script.InputError, match="65,536"):
+        fit(script, partial(Bandit, MultiBinary(20)))
     assert not (tmp_path / "runs").exists()
 
 
@@ -73,12 +75,6 @@ class Panel(Quiz):
     def reward(self, action):
         assert self.action_space.contains(action)
         return float(np.mean(action == self.wanted(self.lamp)))
-
-
-@over(ANY_Q_LEARNER)
-def test_q_learning_keeps_its_limit_on_combinations(script):
-    with pytest.raises(script.InputError, match="65,536"):
-        script.train(brief(script), partial(Panel, MultiBinary(20)))
 
 
 class Dose(Quiz):

@@ -9,16 +9,20 @@ import pytest
 import torch
 from awkward_envs import Gives, random_demos
 from networks import obs_of
-from scripts import POLICY_GRADIENTS, log_rows, over, read, refusal, same_weights, small
+from scripts import (
+    POLICY_GRADIENTS,
+    log_rows,
+    over,
+    read,
+    refusal,
+    same_weights,
+    small,
+    write_demos,
+)
 from torch.testing import assert_close
 
 import bc
 import ppo
-
-
-def write(name="data.npz", **arrays):
-    np.savez(name, **arrays)
-    return name
 
 
 def pictures(sides, size=12, seed=0):
@@ -70,7 +74,7 @@ def test_a_flip_mirrors_image_mask_and_action_of_half_the_rows():
 
 
 def test_bad_flips_are_refused(demos, capsys):
-    three = write(observations=pictures([0] * 3), actions=np.arange(3))
+    three = write_demos(observations=pictures([0] * 3), actions=np.arange(3))
     for mirror in ([1, 2, 0], [0, 0, 2], [0, 1, 5], [1, 0]):
         assert "--flip-actions" in refusal(bc, capsys, "--demos", three, "--flip-actions", *mirror)
     assert "image" in refusal(bc, capsys, "--demos", demos, "--flip-actions", 1, 0)
@@ -137,7 +141,7 @@ def test_a_clone_keeps_its_scaling_and_a_box_clone_is_fine_tuned_gently(env_id, 
     """The demonstrations keep near one point, so play would move the scaling far."""
     env = gym.make(env_id)
     obs = np.random.default_rng(0).normal(1, 0.1, (50, *env.observation_space.shape))
-    demos = write(observations=obs, actions=np.arange(50) % 2)
+    demos = write_demos(observations=obs, actions=np.arange(50) % 2)
     clone = bc.train(small(bc, demos=demos, env_id=env_id, eval_episodes=0))
 
     def tune(source, **flags):
@@ -175,6 +179,9 @@ def test_a_small_table_with_no_noise_is_repeated_whole():
     """Each of 256 bytes has its own one of four actions, with no rule behind it."""
     bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
     actions = np.random.default_rng(0).integers(4, size=256)
-    assert bc.main(["--demos", write(observations=bits, actions=actions), "--run-dir", "run"]) == 0
+    assert (
+        bc.main(["--demos", write_demos(observations=bits, actions=actions), "--run-dir", "run"])
+        == 0
+    )
     policy = bc.load_policy("run")
     assert [policy(row) for row in bits] == actions.tolist()

@@ -1,18 +1,18 @@
 """Some defaults follow the budget or the spaces. A flag that is given never does."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
-from scripts import ACTOR_CRITICS, ANY_Q_LEARNER, EACH_LEARNER_FAMILY, EACH_LEARNER_LOOP, over
+from scripts import ACTOR_CRITICS, EACH_LEARNER_FAMILY, over, read_json
 from toy_envs import Shows, Toy
 
 import dqn
 import dueling_noisy_dqn
 import ppo
 import reinforce
+import vpg
 from benchmarks.base.script import import_script
 
 COUNTS = ("num_envs", "learning_starts", "train_frequency", "target_network_frequency")
@@ -61,7 +61,7 @@ def test_a_generous_time_limit_leaves_reinforce_its_baseline():
 
 
 def saved_num_envs(folder):
-    return json.loads(Path(folder, "args.json").read_text())["num_envs"]
+    return read_json(Path(folder, "args.json"))["num_envs"]
 
 
 @over(EACH_LEARNER_FAMILY)
@@ -83,27 +83,24 @@ def test_a_resumed_run_keeps_its_counts_under_a_new_budget(script, given):
         assert run.args.num_envs == first
 
 
-@over(ANY_Q_LEARNER)
-def test_only_small_images_get_returns_of_one_step(script):
-    assert chosen(script).n_step == chosen(script, FRAME).n_step == 8
-    assert chosen(script, BOARD).n_step == 1
-    assert chosen(script, BOARD, n_step=8).n_step == 8
-
-
-def test_on_frames_the_dueling_script_makes_twice_the_updates_at_half_the_size():
-    def sizes(space, **flags):
-        args = chosen(dueling_noisy_dqn, space, **flags)
-        return args.batch_size, args.train_frequency
-
-    assert sizes(BOARD) == (256, 64)
-    assert sizes(FRAME) == (128, 32)
-    assert sizes(FRAME, batch_size=256, train_frequency=64) == (256, 64)
-
-
-def test_on_frames_ppo_makes_twice_the_updates_at_half_the_size():
-    assert chosen(ppo, BOARD).num_minibatches == 4
-    assert chosen(ppo, FRAME).num_minibatches == 8
-    assert chosen(ppo, FRAME, num_minibatches=4).num_minibatches == 4
+@pytest.mark.parametrize(
+    ("script", "flag", "on_boards", "on_frames"),
+    [
+        (dqn, "n_step", 1, 8),
+        (dueling_noisy_dqn, "batch_size", 256, 128),
+        (dueling_noisy_dqn, "train_frequency", 64, 32),
+        (ppo, "num_minibatches", 4, 8),
+        *((x, "learning_rate", x.Args.learning_rate, 1e-3) for x in (dqn, reinforce, vpg, ppo)),
+    ],
+    ids=lambda value: getattr(value, "ALGORITHM", None),
+)
+def test_a_default_follows_the_kind_of_image_unless_it_is_given(script, flag, on_boards, on_frames):
+    usual = getattr(script.Args, flag)
+    assert getattr(chosen(script), flag) == usual
+    for space, expected in [(BOARD, on_boards), (FRAME, on_frames)]:
+        assert getattr(chosen(script, space), flag) == expected
+        if expected != usual:
+            assert getattr(chosen(script, space, **{flag: usual}), flag) == usual
 
 
 @pytest.mark.parametrize(
@@ -132,14 +129,6 @@ def test_ppos_defaults_follow_the_kind_of_action(actions, given, expected):
 def test_ppo_explores_more_and_trusts_its_critic_sooner_in_a_table(space, expected):
     args = chosen(ppo, space)
     assert (args.ent_coef, args.gae_lambda) == expected
-
-
-@over(EACH_LEARNER_LOOP)
-def test_frames_get_a_lower_rate(script):
-    usual = script.Args.learning_rate
-    assert chosen(script, BOARD).learning_rate == usual
-    assert chosen(script, FRAME).learning_rate == 1e-3
-    assert chosen(script, FRAME, learning_rate=usual).learning_rate == usual
 
 
 def test_frames_do_not_raise_the_low_default_rate_of_an_edited_copy():

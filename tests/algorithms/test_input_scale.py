@@ -9,7 +9,7 @@ import torch
 from awkward_envs import WHOLE, Quiz, learn
 from gymnasium.spaces import Box
 from networks import new_agent, obs_of
-from scripts import ANY, EACH_LOOP, EACH_NETWORK, over
+from scripts import ANY, EACH_FAMILY, EACH_LOOP, EACH_NETWORK, over
 from toy_envs import Shows, Toy
 
 
@@ -32,6 +32,15 @@ def test_standardised_vectors_are_clipped_at_ten(script):
 def test_an_input_that_was_always_0_is_not_blown_up_and_is_scaled_once_it_varies(script):
     assert scaled(script, [[0, 0]], [1e-8]) == pytest.approx([0], abs=0.001)
     assert scaled(script, [[0, 0], [-1e-9, 1e-9]], [1e-9]) == pytest.approx([math.sqrt(2)])
+
+
+@over(ANY)
+@pytest.mark.parametrize(("level", "step"), [(0.1, 1e-4), (-3e-7, 1e-7), (12345.678, 1.0)])
+def test_a_constant_input_is_seen_to_move_little_until_it_has_a_spread(script, level, step):
+    constant = [[level] * 7, [level] * 2047, [level] * 300]
+    assert scaled(script, constant, [1.01 * level]) == pytest.approx([0], abs=0.02)
+    varied = [[level] * 6, [level - 2 * step, level + 2 * step]]
+    assert scaled(script, varied, [level + step]) == pytest.approx([1], rel=0.01)
 
 
 def what_the_convolutions_get(script, images, **flags):
@@ -81,4 +90,23 @@ class Gauge(Quiz):
 @over(EACH_LOOP)
 @pytest.mark.parametrize(("unit", "offset"), [(1e-9, 0), (20, 1.8e9)], ids=["tiny", "timestamp"])
 def test_small_differences_are_learned_from(script, unit, offset):
-    assert learn(script, partial(Gauge, unit, offset)).eval_returns == WHOLE
+    result, env = learn(script, partial(Gauge, unit, offset)), Gauge(unit, offset)
+    assert result.eval_returns == WHOLE
+    for env.lamp in range(3):  # the policy is loaded from its file, which must hold the scaling
+        assert result.policy(env.observe(), deterministic=True) == env.lamp
+
+
+class RangeFinder(Quiz):
+    """Reads the lamp's number with some noise, or else 9999 for "nothing in sight"."""
+
+    observation_space = Box(0, np.inf, (1,))
+
+    def observe(self):
+        noise = self.np_random.uniform(size=2)
+        return np.float32([9999 if noise[0] < 0.1 else self.lamp + noise[1] / 2])
+
+
+@over(EACH_FAMILY)
+def test_a_rare_marker_value_does_not_flatten_the_readings(script):
+    policy = learn(script, RangeFinder).policy
+    assert [policy([x], deterministic=True) for x in (0.25, 2.25)] == [0, 2]

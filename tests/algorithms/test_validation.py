@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from networks import caught_batches
-from scripts import follow_updates, log_rows, small
+from scripts import follow_updates, log_rows, small, write_demos
 
 import bc
 
@@ -15,18 +15,13 @@ END_MARKS += ["done", "terminated", "truncated"]
 STARTS = np.arange(20) % 5 == 0
 
 
-def write(**arrays):
-    np.savez("data.npz", **arrays)
-    return "data.npz"
-
-
 @pytest.fixture
 def held_out(monkeypatch):
     """Gives the rows that no update saw, of so many rows with these marks."""
     batches = caught_batches(bc, monkeypatch)
 
     def run(rows, marks, **flags):
-        demos = write(observations=np.arange(rows), actions=np.arange(rows) % 2, **marks)
+        demos = write_demos(observations=np.arange(rows), actions=np.arange(rows) % 2, **marks)
         batches.clear()
         bc.train(small(bc, demos=demos, epochs=1, batch_size=rows, **flags))
         return sorted(set(range(rows)) - set(batches[0].obs.vector.flatten().tolist()))
@@ -72,7 +67,7 @@ def test_neighbouring_rows_do_not_leak_into_the_validation():
     """A slow scene gives stretches of 20 like rows, and a coin chooses each stretch's action."""
     rng = np.random.default_rng(0)
     scenes = rng.normal(size=(150, 12)).repeat(20, axis=0) + rng.normal(0, 0.01, (3000, 12))
-    demos = write(observations=scenes, actions=rng.integers(2, size=150).repeat(20))
+    demos = write_demos(observations=scenes, actions=rng.integers(2, size=150).repeat(20))
     rows = log_rows(bc.train(bc.Args(demos=demos)).run_dir)
     assert rows[-1]["loss"] < 0.01 and max(row["validation_accuracy"] for row in rows) < 0.85
 
@@ -86,7 +81,7 @@ def test_one_long_odd_episode_does_not_decide_the_epoch(seed):
     """In the first episode the expert is stuck in one place, and mostly breaks its own rule."""
     rng = np.random.default_rng(0)
     stuck, ordinary = rng.normal(0.9, 0.02, (120, 2)), rng.uniform(-1, 1, (580, 2))
-    demos = write(
+    demos = write_demos(
         observations=np.concatenate([stuck, ordinary]),
         actions=np.concatenate([rng.random(120) < 0.2, rule(ordinary)]),
         episode_starts=np.concatenate([np.arange(120) == 0, np.arange(580) % 20 == 0]),
@@ -107,7 +102,7 @@ def test_the_best_epoch_is_kept_and_the_last_lines_name_it(fraction, capsys, mon
         return epoch
 
     rng = np.random.default_rng(0)
-    noise = write(observations=rng.normal(size=(60, 9)), actions=rng.integers(2, size=60))
+    noise = write_demos(observations=rng.normal(size=(60, 9)), actions=rng.integers(2, size=60))
     flags = {"batch_size": 60, "learning_rate": 0.03, "validation_fraction": fraction}
     first = bc.train(small(bc, demos=noise, epochs=30, **flags))
     epoch, rows = kept_epoch(first), log_rows(first.run_dir)

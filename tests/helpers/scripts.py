@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -97,6 +98,11 @@ def refusal(script, capsys, *line):
     message = capsys.readouterr().err.strip()
     assert len(message.splitlines()) == 1 or "--help" in message, message  # tyro's own are longer
     return message
+
+
+def write_demos(**arrays):
+    np.savez("data.npz", **arrays)
+    return "data.npz"
 
 
 def log_rows(run_dir):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from awkward_envs import Strict
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
-from scripts import log_rows, refusal, small
+from scripts import log_rows, refusal, small, write_demos
 from torch.testing import assert_close
 from toy_envs import Bandit, Shows
 
@@ -21,13 +21,8 @@ PLAIN = {"observations": OBS, "actions": ACTIONS}
 PAIR = Box(-99, 99, (2,))
 
 
-def write(arrays):
-    np.savez("data.npz", **arrays)
-    return "data.npz"
-
-
 def clone(arrays, env_fn=None, **flags):
-    demos = arrays if isinstance(arrays, str) else write(arrays)
+    demos = arrays if isinstance(arrays, str) else write_demos(**arrays)
     return bc.train(small(bc, demos=demos, **{"epochs": 1, "eval_episodes": 0} | flags), env_fn)
 
 
@@ -120,7 +115,7 @@ def test_actions_past_the_bounds_are_clipped_by_the_flag_that_the_refusal_names(
 
 def test_a_flag_says_that_whole_numbers_are_continuous():
     obs = np.random.default_rng(0).uniform(0, 1, (300, 2))
-    demos = write({"obs": obs, "actions": np.round(50_000 * obs)})
+    demos = write_demos(obs=obs, actions=np.round(50_000 * obs))
     with pytest.raises(bc.InputError, match="--continuous-actions"):
         clone(demos)
     policy = bc.train(bc.Args(demos=demos, continuous_actions=True, epochs=30)).policy
@@ -169,12 +164,12 @@ def test_bad_arrays_are_named(arrays, env_id, cause):
 
 
 def test_bad_files_are_named(capsys):
-    good = Path(write(PLAIN)).read_bytes()
+    good = Path(write_demos(**PLAIN)).read_bytes()
     for content, cause in [
         (good[:300], "data.npz"),
         (b"x,action\n0.5,1\n", "benchmarks.demos"),
         (good[:250] + b"!" + good[251:], "CRC"),
-        (Path(write({"states": OBS, "moves": ACTIONS})).read_bytes(), "states"),
+        (Path(write_demos(states=OBS, moves=ACTIONS)).read_bytes(), "states"),
     ]:
         Path("data.npz").write_bytes(content)
         assert cause in refusal(bc, capsys, "--demos", "data.npz")
@@ -185,7 +180,7 @@ def test_a_resume_takes_moved_data_and_refuses_other_data():
     run = clone(PLAIN).run_dir
     Path("data.npz").rename("moved.npz")
     for other in ({"actions": 1 - ACTIONS}, {"observations": 2 * OBS}):
-        write(PLAIN | other)
+        write_demos(**PLAIN | other)
         with pytest.raises(bc.InputError, match="--init-from"):
             bc.train(bc.Args(resume=run, epochs=9))
     assert clone("data.npz", init_from=run).steps

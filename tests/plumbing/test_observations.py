@@ -6,9 +6,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from awkward_envs import WHOLE, Careless, Gives, Paid, Quiz, brief, fit, learn
+from awkward_envs import WHOLE, Careless, Gives, Paid, brief, fit
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Text, Tuple
-from networks import obs_of
 from scripts import EACH_FAMILY, EACH_LEARNER_FAMILY, over, same_weights
 from toy_envs import Bandit, Shows
 
@@ -93,45 +92,6 @@ def test_stock_envs_train_with_no_wrapper(env_id):
     obs, info = env.reset(seed=0)
     assert env.action_space.contains(policy(obs, info.get("action_mask")))
     assert policy.needs_mask == (env_id == "Taxi-v4")
-
-
-class RangeFinder(Quiz):
-    """Reads the lamp's number with some noise, or else 9999 for "nothing in sight"."""
-
-    observation_space, ends = Box(0, np.inf, (1,)), [0.25, 2.25]
-
-    def observe(self):
-        noise = self.np_random.uniform(size=2)
-        return np.float32([9999 if noise[0] < 0.1 else self.lamp + noise[1] / 2])
-
-
-class Clock(Quiz):
-    """The lamp is 30 seconds on a timestamp, which float32 would round away."""
-
-    observation_space, ends = Box(0, np.inf, (1,), np.float64), [1.7e9, 1.7e9 + 60]
-
-    def observe(self):
-        return np.array([1.7e9 + 30 * self.lamp])
-
-
-@over(EACH_FAMILY)
-@pytest.mark.parametrize("env", [RangeFinder, Clock])
-def test_small_differences_are_learned_beside_huge_values(script, env):
-    policy = learn(script, env).policy  # loaded from its file, which must hold the scaling
-    assert [policy([x], deterministic=True) for x in env.ends] == [0, 2]
-
-
-@pytest.mark.parametrize(("level", "step"), [(0.1, 1e-4), (-3e-7, 1e-7), (12345.678, 1.0)])
-def test_a_constant_input_is_seen_to_move_little_until_it_has_a_spread_of_its_own(level, step):
-    def seen(value, *batches):
-        encoder = untrained(ppo, Box(-np.inf, np.inf, (1,))).agent.encoder
-        for batch in batches:
-            encoder.observe(obs_of(ppo, np.c_[batch]))
-        return encoder(obs_of(ppo, [[value]])).item()
-
-    assert abs(seen(1.01 * level, [level] * 7, [level] * 2047, [level] * 300)) < 0.02
-    varied = [level - 2 * step, level + 2 * step]
-    assert seen(level + step, [level] * 6, varied) == pytest.approx(1, rel=0.01)
 
 
 @over(EACH_FAMILY)
