@@ -179,9 +179,7 @@ def test_a_small_table_with_no_noise_is_repeated_whole():
     """Each of 256 bytes has its own one of four actions, with no rule behind it."""
     bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32)
     actions = np.random.default_rng(0).integers(4, size=256)
-    assert (
-        bc.main(["--demos", write_demos(observations=bits, actions=actions), "--run-dir", "run"])
-        == 0
-    )
+    demos = write_demos(observations=bits, actions=actions)
+    assert bc.main(["--demos", demos, "--run-dir", "run"]) == 0
     policy = bc.load_policy("run")
     assert [policy(row) for row in bits] == actions.tolist()

@@ -1,5 +1,6 @@
 """Flags, from the shell and from Python. A bad one gets status 2 and a line that names it."""
 
+import re
 import sys
 from functools import partial
 from pathlib import Path
@@ -91,10 +92,11 @@ def test_the_textbook_flags_train():
     assert not read("run/checkpoint.pt")["parts"]["optimizer"]["mean"].any()
 
 
-def test_help_lists_the_flags(capsys):
+def test_help_explains_a_flag_by_its_comment(capsys):
     with pytest.raises(SystemExit, match="0"):
         ppo.main(["--help"])
-    assert "--seed" in capsys.readouterr().out
+    comment = re.search(r"seed: .*# (.*)", Path(ppo.__file__).read_text("utf-8"))[1]
+    assert comment in capsys.readouterr().out
 
 
 def test_numpy_numbers_a_tilde_and_a_runs_file_for_its_folder_are_taken(tmp_path, monkeypatch):
