@@ -326,6 +326,7 @@ STEP_CAP = 10_000  # the time limit for an env that declares none
 MAX_CHOICES = 65_536  # the most outputs, and the most one-hot inputs
 MAX_JOINT = 64  # with more combinations of actions, each dimension gets its own softmax
 MIN_FRAME_SIDE = 36  # the smallest image that the Nature CNN takes
+SECRET = r"api.?key|password|secret|(access|api|auth|hf).?token|\btoken\b"
 MASK_KEYS = ("action_mask", "action_masks")
 ENV_FLAGS = ("env_id", "env_kwargs", "eval_env_kwargs", "max_episode_steps")
 RUN_FILES = ("args.json", "policy.pt", "best.pt", "checkpoint.pt", "result.json")
@@ -654,7 +655,7 @@ class Spaces:
             return np.atleast_3d(entries[:, columns]).all(axis=2)
         require(sizes and joint, f"a mask of {entries.shape[1]} entries does not fit {self.action}")
         sure = len(sizes) == 1 or joint_first or not (apart or self.factored)
-        require(sure, "give a tuple with a mask for each dimension, or train with --joint-actions")
+        require(sure, f"give a tuple of masks, or train with --joint-actions; {MIGRATE}")
         return entries != 0
 
     def encode(self, columns: list, masks: Any, ended: Any = False, fault: Any = InputError) -> Obs:
@@ -1508,7 +1509,7 @@ def check_for_training(args: Args, saved: dict[str, Any]) -> None:
             require(old == new, f"--resume keeps {flag(name)} {old!r}: use --init-from")
     else:
         names = " ".join(re.findall(r"'([^']*)':", repr([args.env_kwargs, args.eval_env_kwargs])))
-        secret = re.search("api_key|password|secret|access_token", names.lower())
+        secret = re.search(SECRET, names.lower())
         require(not secret, "the env's arguments are saved: pass secrets by environment variables")
         wanted = args.eval_every or args.target_return is not None
         require(args.eval_episodes or not wanted, "evaluations need --eval-episodes above 0")

@@ -6,7 +6,6 @@ python -m benchmarks.evaluate --policies my_env:rule runs/mine --episodes 50 --o
 import json
 import math
 import os
-import re
 import sys
 from collections import deque
 from collections.abc import Sequence
@@ -27,9 +26,9 @@ from .playing.envs import in_one_line, part_name, parts
 from .playing.episodes import Step, play
 from .playing.loading import given_flags, load_all
 from .playing.policies import Player, note
+from .running.entries import SECRET
 
 MOST_CUT = 3  # episodes that run into the scripts' cap; a stuck policy would go on for minutes
-SECRET = re.compile("api_key|password|secret|access_token", re.IGNORECASE)
 
 Played = dict[Player, list[Step]]  # each episode's last step, with only the numbers of its info
 

@@ -14,7 +14,9 @@ from ..base.cli import UsageError, require, require_each_once, split_words
 from ..base.files import Json
 from .inputs import files_named
 
-SECRET = re.compile(r"api[-_]?key|password|secret|access[-_]?token", re.IGNORECASE)
+SECRET = re.compile(  # a token by itself is one, but a --pad-token is not
+    r"api.?key|password|secret|(access|api|auth|hf).?token|(?<!\w-)\btoken\b(?!-)", re.IGNORECASE
+)
 
 
 def require_no_secret(words: Sequence[str]) -> None:

@@ -263,6 +263,7 @@ def test_bad_input_is_refused_before_any_run(capsys):
         ["--algos", """toy.py --eval_env_kwargs='{"shop": [{"DB_Password": "hunter2"}]}'"""],
         ["--algos", "toy.py --env-kwargs '{api_key: hunter2}'"],
         ["--algos", "toy.py --access-token hunter2"],
+        ["--algos", "toy.py --token hunter2"],
         ["--algos", "toy.py", "--env-kwargs", '{"client_secret": "hunter2"}'],
     ],
 )

@@ -79,6 +79,9 @@ def test_bad_settings_and_secrets_are_refused_before_anything_is_written(script)
         ({"env_kwargs": {"api_key": "hunter2"}}, "environment variable"),
         ({"env_kwargs": {"place": "it's", "config": {"DB_Password": "hunter2"}}}, "environment"),
         ({"env_kwargs": {"config": [{"client_secret": "hunter2"}]}}, "environment"),
+        ({"env_kwargs": {"apiKey": "hunter2"}}, "environment"),
+        ({"env_kwargs": {"token": "hunter2"}}, "environment"),
+        ({"env_kwargs": {"feed": {"authToken": "hunter2"}}}, "environment"),
         ({"eval_env_kwargs": {"access_token": "hunter2"}}, "environment"),
     ]:
         with pytest.raises(script.InputError, match=cause) as caught:
