@@ -232,7 +232,8 @@ def train(args: Args) -> Agent:
     if (old := folder / "metrics.jsonl").exists() and (old.read_text() or any(folder.glob("*.pt"))):
         raise SystemExit(f"{folder} already holds a run: give another --run-dir")
     folder.mkdir(parents=True, exist_ok=True)
-    flags = vars(args) | {"algorithm": _ALGORITHM, "network": str(agent)}
+    script = {"name": Path(train.__code__.co_filename).name}  # tells a renamed copy's runs apart
+    flags = vars(args) | {"algorithm": _ALGORITHM, "script": script, "network": str(agent)}
     (folder / "args.json").write_text(json.dumps(flags, default=str))
     step, seconds, mean = 0, 0.0, None  # where the run stands
     due = args.eval_every or args.total_timesteps

@@ -40,9 +40,9 @@ def find_script(
     algorithm = str(saved.get("algorithm", "minimal/"))  # such as ppo or minimal/ppo
     stem = algorithm.removeprefix("minimal/")
     stock = f"{stem}.py"
-    # Minimal scripts and the earliest releases save neither a name nor a digest.
-    record = saved.get("script") or {"name": stock if stem == algorithm else "", "sha256": ""}
-    name, sha256 = record["name"], record["sha256"]
+    # A minimal script saves no digest, and the earliest releases no name either.
+    record = saved.get("script") or {"name": stock if stem == algorithm else ""}
+    name, sha256 = record["name"], record.get("sha256", "")
     copy = file.parent.parent / "script.py"
     if file.parent.name == "run" and copy.is_file():  # compare trains with this copy
         found = re.search(r"[^\s/\\'\"]+\.py\b", entry.partition(" --")[0])
@@ -54,10 +54,11 @@ def find_script(
     paths = {Path(str(script.__file__)): script for script in scripts if fits(script)}
     require(paths, "no script fits it and the env: give the --env-id and --script that trained it")
     path = min(paths, key=lambda path: (digest(path) != sha256, path.name != name))
-    if sha256 not in ("", digest(path)):
+    if sha256 != digest(path):
         meant = paths[path] in own and (alone or path.name in (name, stock))
         mend = f"give --script {name}, or --script {algorithm} for the stock one"
         require(meant or name in ("", stock), f"it was trained by the copy {name}: {mend}")
+    if sha256 not in ("", digest(path)):
         mend = "That is right after an upgrade; name an edited copy with --script"
         note(f"the code that trained {file} differs from {path.name}, which plays it here. {mend}")
     return paths[path]

@@ -95,6 +95,13 @@ def test_a_minimal_copy_is_known_by_its_layers_and_acts_by_its_own_rule(capsys):
     assert "--script that trained it" in refusal(evaluate, capsys, "--policies", "m")
 
 
+def test_a_minimal_copy_with_the_stock_layers_is_not_played_by_the_stock_script(capsys):
+    script = edited("minimal/dqn", "argmax(", "argmin(")
+    script.train(script.Args(total_timesteps=64, num_envs=1, eval_episodes=0, run_dir="m"))
+    assert "--script mine.py" in refusal(evaluate, capsys, "--policies", "m")
+    assert scores("m", "--script", "mine.py") != scores("m", "--script", "minimal/dqn")
+
+
 @pytest.mark.parametrize("wrapper", ["TimeAwareObservation", "NormalizeObservation"])
 def test_a_minimal_copy_whose_wrapper_has_a_memory_is_refused(wrapper, capsys):
     wrapped = f"env = FlattenObservation(gym.wrappers.{wrapper}(env))"

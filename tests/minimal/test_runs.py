@@ -48,6 +48,7 @@ def test_the_seed_alone_fixes_a_run_whose_folder_rebuilds_its_agent_and_is_left_
 
     flags, before = read_json("quiet/args.json"), files_of("quiet")
     assert flags.pop("algorithm") == f"minimal/{name_of(script)}"
+    assert flags.pop("script") == {"name": f"{name_of(script)}.py"}
     network, args = flags.pop("network"), script.Args(**flags)
     agent = new_agent(script, args)
     agent.load_state_dict(read("quiet/weights.pt"))
