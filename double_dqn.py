@@ -83,7 +83,7 @@ class Args:
     exploration_fraction: float = 0.2  # share of the run over which epsilon falls
     loss: Literal["mse", "huber"] = "mse"  # penalty on the TD error
     optimizer: Literal["adam", "rmsprop"] = "adam"  # rule for the gradient step
-    learning_rate: float = 5e-3  # the optimiser's step size; 1e-3 for frames
+    learning_rate: float = 5e-3  # the optimiser's step size; less for images
     anneal_lr: bool = True  # lower the learning rate linearly to 0 over the run
     max_grad_norm: float = 10.0  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the Q-network
@@ -127,6 +127,8 @@ def suited_defaults(args: Args, spaces: Spaces) -> dict[str, Any]:
         defaults["learning_rate"] = min(Args.learning_rate, 1e-3)
     elif spaces.image_shape[0]:  # the narrow network for small images needs quiet targets
         defaults["n_step"] = 1
+        if share >= 2:  # long steps help a short run, but hold back a long one
+            defaults["learning_rate"] = min(Args.learning_rate, 2e-3)
     return defaults
 
 

@@ -73,7 +73,7 @@ class Args:
     baseline: bool = True  # compare each return with the other episodes'; needs 2 envs or more
     gamma: float = 0.99  # discount per step
     ent_coef: float = 0.0  # weight of the entropy bonus
-    learning_rate: float = 1e-2  # Adam's step size; 1e-3 for frames
+    learning_rate: float = 1e-2  # Adam's step size; 1e-3 for images
     anneal_lr: bool = True  # lower the learning rate linearly to 0 over the run
     max_grad_norm: float = 0.5  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the actor
@@ -108,7 +108,7 @@ class Args:
 def suited_defaults(args: Args, spaces: Spaces) -> dict[str, Any]:
     """The defaults that follow the run. A flag that the user gives always wins."""
     defaults: dict[str, Any] = {}
-    if spaces.has_frames:  # long steps kill the convolutions' units
+    if spaces.image_shape[0]:  # long steps kill the convolutions' units
         defaults |= {"learning_rate": min(Args.learning_rate, 1e-3)}
     return defaults
 

@@ -74,7 +74,7 @@ class Args:
     gamma: float = 0.99  # discount per step
     gae_lambda: float = 0.95  # 0: one-step advantages; 1: Monte Carlo
     ent_coef: float = 0.0  # weight of the entropy bonus
-    learning_rate: float = 3e-3  # Adam's step size; 1e-3 for frames
+    learning_rate: float = 3e-3  # Adam's step size; 1e-3 for images
     anneal_lr: bool = True  # lower the learning rate linearly to 0 over the run
     max_grad_norm: float = 0.5  # clip the gradient to this norm; 0: never
     hidden_sizes: tuple[int, ...] = (64, 64)  # layer widths of the actor and of the critic
@@ -112,7 +112,7 @@ def suited_defaults(args: Args, spaces: Spaces) -> dict[str, Any]:
     # A short run takes fewer envs, so that it still has many rollouts to learn from.
     share = np.clip(args.total_timesteps / Args.total_timesteps, 1 / 16, 1)
     defaults: dict[str, Any] = {"num_envs": math.ceil(share * Args.num_envs)}
-    if spaces.has_frames:  # long steps kill the convolutions' units
+    if spaces.image_shape[0]:  # long steps kill the convolutions' units
         defaults |= {"learning_rate": min(Args.learning_rate, 1e-3)}
     return defaults
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
-from scripts import ACTOR_CRITICS, EACH_LEARNER_FAMILY, over, read_json
+from scripts import ACTOR_CRITICS, EACH_LEARNER_FAMILY, Q_LEARNERS, over, read_json
 from toy_envs import Shows, Toy
 
 import dqn
@@ -90,7 +90,8 @@ def test_a_resumed_run_keeps_its_counts_under_a_new_budget(script, given):
         (dueling_noisy_dqn, "batch_size", 256, 128),
         (dueling_noisy_dqn, "train_frequency", 64, 32),
         (ppo, "num_minibatches", 4, 8),
-        *((x, "learning_rate", x.Args.learning_rate, 1e-3) for x in (dqn, reinforce, vpg, ppo)),
+        *((x, "learning_rate", x.Args.learning_rate, 1e-3) for x in (dqn, ppo)),
+        *((x, "learning_rate", 1e-3, 1e-3) for x in (reinforce, vpg)),
     ],
     ids=lambda value: getattr(value, "ALGORITHM", None),
 )
@@ -101,6 +102,12 @@ def test_a_default_follows_the_kind_of_image_unless_it_is_given(script, flag, on
         assert getattr(chosen(script, space), flag) == expected
         if expected != usual:
             assert getattr(chosen(script, space, **{flag: usual}), flag) == usual
+
+
+@over(Q_LEARNERS)
+def test_a_long_dqn_run_takes_shorter_steps_on_small_images_alone(script):
+    assert chosen(script, BOARD, total_timesteps=200_000).learning_rate == 2e-3
+    assert chosen(script, total_timesteps=200_000).learning_rate == script.Args.learning_rate
 
 
 @pytest.mark.parametrize(
