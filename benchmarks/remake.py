@@ -100,6 +100,7 @@ def run(command: str, out: Path) -> tuple[int, Json]:
     """
     account = Path(f"{out}-cost.json")
     so_far, before = read_object(account), results_in(out)
+    command = command.replace("-m benchmarks.", f"-m {__package__}.", 1)  # its name once installed
     words = [sys.executable, *shlex.split(command)[1:], "--out", str(out)]
     pid = os.posix_spawn(sys.executable, words, os.environ)
     try:

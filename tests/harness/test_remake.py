@@ -1,10 +1,12 @@
 """A results file is made anew from the commands that it records."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from scripts import read_json
+from scripts import ROOT, read_json
 
 from benchmarks import remake as command
 
@@ -28,3 +30,16 @@ def test_a_record_gets_the_returns_of_its_runs_and_keeps_their_cost(toy):
 def test_a_command_of_another_program_is_refused_before_any_runs():
     records = [{"command": "python -m benchmarks.compare"}, {"command": "python ppo.py"}]
     assert remake(*records) == (2, records) and not Path("results").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.posix
+def test_it_works_under_the_installed_name(toy, monkeypatch):
+    Path("site").mkdir()
+    Path("site/onefile_rl").symlink_to(ROOT)
+    monkeypatch.setenv("PYTHONPATH", str(Path("site").resolve()))
+    line = "python -m benchmarks.compare --algos toy.py --seeds 1"
+    Path("figures.json").write_text(json.dumps([{"command": line}]))
+    words = [sys.executable, "-m", "onefile_rl.benchmarks.remake", "figures.json"]
+    subprocess.run(words, check=True)
+    assert list(read_json("figures.json")[0]["entries"][0]["returns_by_seed"]) == ["101"]
