@@ -76,7 +76,7 @@ class Args:
     train_frequency: int = 64  # env steps per update; fewer in a short run
     target_network_frequency: int = 128  # env steps per move of the target; fewer in a short run
     tau: float = 0.25  # how far the target network moves each time; 1: a hard copy
-    gamma: float = 0.995  # discount per step
+    gamma: float = 0.995  # discount per step; 0.99 for small images
     n_step: int = 8  # the most rewards summed before a bootstrap; 1 for small images
     start_e: float = 1.0  # epsilon, the chance of a random action, at the start
     end_e: float = 0.02  # epsilon after its fall
@@ -126,9 +126,9 @@ def suited_defaults(args: Args, spaces: Spaces) -> dict[str, Any]:
     if spaces.has_frames:  # long steps kill the convolutions' units
         defaults["learning_rate"] = min(Args.learning_rate, 1e-3)
     elif spaces.image_shape[0]:  # the narrow network for small images needs quiet targets
-        defaults["n_step"] = 1
+        defaults |= {"n_step": 1, "gamma": min(Args.gamma, 0.99)}
         if share >= 2:  # long steps help a short run, but hold back a long one
-            defaults["learning_rate"] = min(Args.learning_rate, 2e-3)
+            defaults["learning_rate"] = min(Args.learning_rate, 3e-3)
     return defaults
 
 

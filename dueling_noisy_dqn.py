@@ -76,7 +76,7 @@ class Args:
     train_frequency: int = 64  # env steps per update; fewer in a short run
     target_network_frequency: int = 128  # env steps per move of the target; fewer in a short run
     tau: float = 0.25  # how far the target network moves each time; 1: a hard copy
-    gamma: float = 0.995  # discount per step
+    gamma: float = 0.995  # discount per step; 0.99 for small images
     n_step: int = 5  # the most rewards summed before a bootstrap; 1 for small images
     sigma0: float = 0.25  # first size of the noise on the weights; the paper has 0.5
     start_e: float = 1.0  # epsilon, the chance of a random action in half the envs, at the start
@@ -129,9 +129,9 @@ def suited_defaults(args: Args, spaces: Spaces) -> dict[str, Any]:
         if share >= 1:  # it takes more updates to learn to see, and smaller ones cost no more
             defaults |= {"batch_size": 128, "train_frequency": 32}
     elif spaces.image_shape[0]:  # the narrow network for small images needs quiet targets
-        defaults["n_step"] = 1
+        defaults |= {"n_step": 1, "gamma": min(Args.gamma, 0.99)}
         if share >= 2:  # long steps help a short run, but hold back a long one
-            defaults["learning_rate"] = min(Args.learning_rate, 2e-3)
+            defaults["learning_rate"] = min(Args.learning_rate, 3e-3)
     return defaults
 
 

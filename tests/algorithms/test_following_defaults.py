@@ -87,6 +87,7 @@ def test_a_resumed_run_keeps_its_counts_under_a_new_budget(script, given):
     ("script", "flag", "on_boards", "on_frames"),
     [
         (dqn, "n_step", 1, 8),
+        (dqn, "gamma", 0.99, 0.995),
         (dueling_noisy_dqn, "batch_size", 256, 128),
         (dueling_noisy_dqn, "train_frequency", 64, 32),
         (ppo, "num_minibatches", 4, 8),
@@ -106,7 +107,7 @@ def test_a_default_follows_the_kind_of_image_unless_it_is_given(script, flag, on
 
 @over(Q_LEARNERS)
 def test_a_long_dqn_run_takes_shorter_steps_on_small_images_alone(script):
-    assert chosen(script, BOARD, total_timesteps=200_000).learning_rate == 2e-3
+    assert chosen(script, BOARD, total_timesteps=200_000).learning_rate == 3e-3
     assert chosen(script, total_timesteps=200_000).learning_rate == script.Args.learning_rate
 
 
