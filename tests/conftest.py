@@ -7,6 +7,11 @@ import torch
 from scripts import ROOT, small
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no worker ends up waiting for another."""
+    items.sort(key=lambda item: item.path.name != "test_cartpole.py")
+
+
 def pytest_collection_finish():
     """Keep the garbage collector from walking all imported modules again and again."""
     gc.freeze()
@@ -26,7 +31,7 @@ def sandbox(tmp_path, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     monkeypatch.setenv("SDL_AUDIODRIVER", "dummy")
     torch.set_num_threads(1)
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The compare command: its plan, its refusals, and its account of runs that are not alike."""
 
+import importlib.util
 import json
 import os
 import shlex
@@ -268,10 +269,14 @@ def test_bad_input_is_refused_before_any_run(capsys):
     ],
 )
 def test_a_secret_is_refused_before_anything_is_written(line, capsys):
-    for command, flag in [(compare, "--algos"), (tune, "--algo"), (probes, "--algos")]:
-        if command is not probes or len(line) == 2:
-            message = refusal(command, capsys, flag, *line[1:])
-            assert "environment variable" in message and "hunter2" not in message
+    commands = {compare: "--algos"}
+    if len(line) == 2:  # probes has no --env-kwargs
+        commands[probes] = "--algos"
+    if importlib.util.find_spec("optuna"):
+        commands[tune] = "--algo"
+    for command, flag in commands.items():
+        message = refusal(command, capsys, flag, *line[1:])
+        assert "environment variable" in message and "hunter2" not in message
     assert not Path("results").exists()
 
 

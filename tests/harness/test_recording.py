@@ -49,7 +49,13 @@ def test_record_drops_poor_episodes_and_overwrites_nothing(capsys):
     flags += ["--out", "none.npz"]
     assert "--min-return" in refusal(record, capsys, *flags, "--min-return", 999)
     assert "fewer --episodes" in refusal(record, capsys, *flags, "--episodes", "1e13")
-    assert "rgb_array" in refusal(record, capsys, *flags, "--env-id", "Dial-v0", "--video", "a.gif")
+    assert not Path("none.npz").exists()
+
+
+def test_record_refuses_a_video_of_an_env_that_draws_nothing(capsys):
+    pytest.importorskip("imageio")
+    flags = ["random", "--env-id", "Dial-v0", "--out", "none.npz", "--video", "a.gif"]
+    assert "rgb_array" in refusal(record, capsys, *flags)
     assert not Path("none.npz").exists()
 
 
