@@ -1,10 +1,10 @@
+"""What every test gets. The fixtures import torch, so that xdist's controller starts without it."""
+
 import gc
 import os
 
 import numpy as np
 import pytest
-import torch
-from scripts import ROOT, small
 
 
 def pytest_collection_modifyitems(items):
@@ -26,10 +26,14 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def sandbox(tmp_path, monkeypatch):
     """Each test runs in its own folder, on one thread, and its subprocesses find toy_envs."""
+    import torch
+    from scripts import ROOT
+
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT / "tests" / "helpers"), str(ROOT)]))
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     monkeypatch.setenv("SDL_AUDIODRIVER", "dummy")
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # no test cuts the power
     torch.set_num_threads(1)
     torch.default_generator.manual_seed(0)
 
@@ -46,4 +50,6 @@ def demos(tmp_path):
 @pytest.fixture
 def quick(script, demos):
     """Makes Args for a short CartPole run of any script, bc.py included."""
+    from scripts import small
+
     return lambda **flags: small(script, **{"env_id": "CartPole-v1", "demos": demos} | flags)

@@ -30,6 +30,7 @@ from .released import (
 
 
 @runs_with("")
+@pytest.mark.slow
 def test_a_run_acts_as_recorded_is_restored_whole_and_goes_on(version, name):
     script, env_fn = migrated(version, name)
     assert_behaves_as_recorded(script.load_policy(name), version, name)

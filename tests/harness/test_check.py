@@ -214,6 +214,7 @@ ADVICE = {
 
 
 @pytest.mark.parametrize("words", ADVICE)
+@pytest.mark.slow
 def test_advice_is_no_finding(words, brief):
     findings, (advice, _) = check.examine(ADVICE[words])
     assert findings == [] and words in advice

@@ -149,6 +149,7 @@ def test_a_policy_is_recorded_in_its_training_env_and_another_env_drops_that_one
     assert seen("--env-id", "LongDial-v0") == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_a_minimal_policy_is_recorded_in_the_envs_own_terms_and_with_no_masks():
     flags = {"total_timesteps": 32, "eval_episodes": 0, "run_dir": "run"}
     agent = minimal_dqn.train(minimal_dqn.Args(env_id="Taxi-v4", **flags))

@@ -23,6 +23,7 @@ def actions_of(version, name):
 
 
 @runs_with("")
+@pytest.mark.slow
 def test_it_is_recorded_and_evaluated_as_it_acted(version, name):
     expected = actions_of(version, name)[:8]
     before = contents(name)

@@ -60,6 +60,7 @@ def test_verdicts():
         ("normal", {-9: 0, 0: 1, 8: 0, 9: 0}),
     ],
 )
+@pytest.mark.slow
 def test_the_interval_covers_the_truth_at_five_seeds(shape, envs):
     draw = partial(SHAPES[shape], np.random.default_rng(0))
     truth = stats.iqm(*(x + spread * draw(100_000) for x, spread in envs.items()))

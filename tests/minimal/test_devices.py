@@ -11,6 +11,7 @@ from toy_envs import Bandit
 
 
 @each(ALL)
+@pytest.mark.slow
 def test_an_update_keeps_to_one_device(script, demos, monkeypatch):
     """Without a GPU, meta tensors stand in for its own. They have shapes but no values."""
     with monkeypatch.context() as patch:

@@ -39,6 +39,7 @@ def test_a_run_logs_as_it_goes_and_its_clock_leaves_out_evaluation(monkeypatch):
 
 
 @each(ALL)
+@pytest.mark.slow
 def test_the_seed_alone_fixes_a_run_whose_folder_rebuilds_its_agent_and_is_left_alone(script):
     record(env_id := toy(Quiz))
     for folder, flags in {"run": {}, "quiet": {"eval_episodes": 0}, "other": {"seed": 2}}.items():
@@ -118,6 +119,7 @@ FLAGS = {
 
 
 @each(FLAGS)
+@pytest.mark.slow
 def test_each_flag_takes_effect(script, demos):
     base = {"eval_episodes": 0, "learning_rate": 0.01, "buffer_size": 32, "learning_starts": 32}
     base |= {"target_network_frequency": 64, "end_e": 0.8, "exploration_fraction": 1.0}

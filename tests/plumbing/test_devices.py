@@ -65,6 +65,7 @@ def update_on(device, script, arguments):
 
 
 @over(ALL)
+@pytest.mark.slow
 def test_no_tensor_of_an_update_is_on_the_cpu_or_read_by_it(script, monkeypatch):
     continuous = [] if script.ALGORITHM in Q_LEARNERS else [Box(-1, 1, (2,))]
     cases = [first_update(script, monkeypatch, space) for space in [Discrete(3), *continuous]]

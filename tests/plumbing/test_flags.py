@@ -65,6 +65,7 @@ def test_flags_are_checked_from_python_too(script):
         "dqn --batch-size 1e6 --buffer-size 1e6",
     ],
 )
+@pytest.mark.slow
 def test_what_does_not_fit_in_memory_gets_a_line_and_leaves_the_folder_free(line, demos):
     name, *flags = line.split()
     status, errors = with_little_memory(partial(sys.modules[name].main, [*flags, "--run-dir=run"]))

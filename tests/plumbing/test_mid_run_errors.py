@@ -58,6 +58,7 @@ def test_nan_in_the_loss_or_only_in_the_weights_stops_the_run_and_is_not_saved(
     ],
     ids=lambda value: getattr(value, "__name__", None),
 )
+@pytest.mark.slow
 def test_an_envs_fault_saves_the_last_whole_turn_and_leaves_no_worker(
     script, fault, mode, error, cause, monkeypatch
 ):

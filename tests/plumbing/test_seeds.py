@@ -13,6 +13,7 @@ import ppo
 
 
 @over(ALL)
+@pytest.mark.slow
 def test_a_seed_fixes_the_weights_with_evaluation_on_or_off_and_in_workers(script):
     quiet = fit(script, Quiz, eval_episodes=0).run_dir
     mode = "async" if script is ppo else "sync"

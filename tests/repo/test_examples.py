@@ -183,6 +183,7 @@ def per():
     return importlib.import_module("per")
 
 
+@pytest.mark.slow
 def test_the_extension_keeps_its_flag_log_and_priorities_over_a_resume(per):
     def priorities():
         saved = read("run/checkpoint.pt")
